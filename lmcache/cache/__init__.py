@@ -1,0 +1,1 @@
+"""Keys, entries, policies and the one engine that applies them."""

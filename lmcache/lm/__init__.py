@@ -1,0 +1,1 @@
+"""The neutral vocabulary. It knows no cache and no provider."""

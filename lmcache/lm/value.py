@@ -1,0 +1,52 @@
+"""The base of every value: immutable, closed to unknown fields, and plain data on demand."""
+
+import base64
+from collections.abc import Mapping
+from decimal import Decimal
+from functools import cache
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Value(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, ser_json_inf_nan="constants"
+    )
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """A copy with some fields changed. Unlike pydantic's own, it validates the changes."""
+        given = {name: self.__dict__[name] for name in self.model_fields_set}
+        return self.model_validate({**given, **(update or {})})
+
+
+def to_data(value: Value) -> dict[str, Any]:
+    """A value as JSON data, less the fields that are at their default.
+
+    pydantic's own dump would drop the `type` tags with the defaults, and refuses lone surrogates.
+    """
+    defaults = _defaults(type(value))
+    return {
+        name: item if type(item) is str else _item_data(item)
+        for name, item in value.__dict__.items()
+        if name not in defaults or item != defaults[name]
+    }
+
+
+def _item_data(item: object) -> object:
+    if isinstance(item, tuple):
+        return [_item_data(each) for each in item]
+    if isinstance(item, Value):
+        return to_data(item)
+    if isinstance(item, bytes):
+        return base64.b64encode(item).decode()
+    return str(item) if isinstance(item, Decimal) else item
+
+
+@cache
+def _defaults(kind: type[Value]) -> dict[str, object]:
+    return {
+        name: field.get_default(call_default_factory=True)
+        for name, field in kind.model_fields.items()
+        if not field.is_required() and name != "type"
+    }

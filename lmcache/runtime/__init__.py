@@ -1,0 +1,1 @@
+"""Where things are composed: settings, roles, budget."""
