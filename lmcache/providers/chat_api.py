@@ -28,7 +28,7 @@ _OPAQUE = ("reasoning_details", "extra_content", "thinking_blocks")
 _READ = {"role", "content", "refusal", "tool_calls", *_REASONING, *_OPAQUE}
 _UNFINISHED = {"error", "abort"}
 # Fields that a stream repeats whole, where others come in pieces.
-_LABELS = {"role", "id", "type", "name", "format", "finish_reason", "native_finish_reason"}
+_LABELS = {"role", "id", "type", "name", "format"}
 
 
 class ChatApi(wire.WireApi):
@@ -201,7 +201,8 @@ class _ChatAssembler(wire.Assembler):
             index = wire.as_count(piece.get("index"))
             choice = self._choices.setdefault(index, {"index": index, "message": {}})
             delta = as_object(piece.get("delta"))
-            _grow(choice, other_fields(piece, {"delta", "message", "index"}))
+            choice |= other_fields(piece, {"delta", "message", "index", "logprobs"})
+            _grow(choice, given(logprobs=piece.get("logprobs")))
             _grow(choice["message"], other_fields(delta, {"tool_calls"}))
             calls = [self._grow_call(index, call) for call in as_objects(delta.get("tool_calls"))]
             if index == 0:

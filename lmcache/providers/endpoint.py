@@ -1,5 +1,6 @@
 """Where an adapter's calls go, split into what shapes answers and what is secret."""
 
+import base64
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -72,8 +73,15 @@ class Endpoint:
     def secrets(self) -> list[str]:
         parts = urlsplit(self.url)
         login = parts.password or parts.username or ""
-        named = [*self.query.items(), *self.headers.items()]
-        return [login, unquote(login), *credentials_in(named)]
+        found = [
+            login,
+            unquote(login),
+            *credentials_in([*self.query.items(), *self.headers.items()]),
+        ]
+        if login:
+            basic = unquote(f"{parts.username}:{parts.password or ''}")
+            found.append(base64.b64encode(basic.encode()).decode())
+        return found
 
 
 def _normalised(url: str) -> str | None:

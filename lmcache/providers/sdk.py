@@ -39,7 +39,7 @@ class ClientFactory:
             headers = headers_from_environment(f"{prefix}_CUSTOM_HEADERS")
             self.endpoint = Endpoint.parse(str(base_url), query={}, headers=headers)
         else:
-            if not inspect.iscoroutinefunction(getattr(client, "post", None)):
+            if not _is_async_client(client, sdk):
                 raise TypeError(
                     f"client is a {type(client).__name__}; pass an {sdk.name}.{sdk.client_class}"
                 )
@@ -95,6 +95,12 @@ class ClientFactory:
             http_client=module.DefaultAsyncHttpxClient(),
         )
         return Client(client, options, client.close)
+
+
+def _is_async_client(client: Any, sdk: Sdk) -> bool:
+    """By package, since an SDK's clients for cloud platforms do not derive from its main one."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(client).__mro__}
+    return sdk.name in packages and inspect.iscoroutinefunction(getattr(client, "post", None))
 
 
 def fingerprint_of(sdk: Sdk, api: str, endpoint: Endpoint, revision: str, **defaults: int) -> str:
