@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from lmcache.lm.frozen import EMPTY, FiniteJsonObject, FrozenDict
 from lmcache.lm.messages import Message
-from lmcache.lm.value import Value
+from lmcache.lm.value import Value, shared
 
 TOOL_CHOICE_MODES = ("auto", "none", "required")
 
@@ -81,13 +81,13 @@ class LmRequest(Value):
 
     model: str
     messages: Annotated[Sequence[Message], AfterValidator(tuple)]
-    sampling: SamplingOptions = Field(default_factory=SamplingOptions)
+    sampling: SamplingOptions = Field(default_factory=shared(SamplingOptions))
     output: TextOutput | JsonObjectOutput | JsonSchemaOutput = Field(
-        default_factory=TextOutput, discriminator="type"
+        default_factory=shared(TextOutput), discriminator="type"
     )
     tools: Annotated[Sequence[Tool], AfterValidator(tuple)] = ()
     tool_choice: str = "auto"
-    provider_hints: ProviderHints = Field(default_factory=ProviderHints)
+    provider_hints: ProviderHints = Field(default_factory=shared(ProviderHints))
     continuation: LmContinuation | None = None
     sample: int = Field(default=0, ge=0)
 

@@ -5,7 +5,7 @@ from pydantic import Field, NonNegativeInt
 from lmcache.lm.frozen import EMPTY, JsonObject
 from lmcache.lm.messages import Message, ToolCall
 from lmcache.lm.request import LmContinuation
-from lmcache.lm.value import Value
+from lmcache.lm.value import Value, shared
 
 
 class TokenUsage(Value):
@@ -22,7 +22,7 @@ class LmResponse(Value):
     """`finish_reason` is "stop", "length", "tool_calls", "refusal" or a provider's own word."""
 
     assistant: Message
-    usage: TokenUsage = Field(default_factory=TokenUsage)
+    usage: TokenUsage = Field(default_factory=shared(TokenUsage))
     finish_reason: str = "stop"
     model: str | None = None
     provider_response_id: str | None = None

@@ -1,12 +1,14 @@
 """The base of every value: immutable, closed to unknown fields, and plain data on demand."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import cache
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict
+
+V = TypeVar("V")
 
 
 class Value(BaseModel):
@@ -16,7 +18,12 @@ class Value(BaseModel):
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A copy with some fields changed. Unlike pydantic's own, it validates the changes."""
-        given = {name: self.__dict__[name] for name in self.model_fields_set}
+        defaults = defaults_of(type(self))
+        given = {
+            name: item
+            for name, item in self.__dict__.items()
+            if name in self.model_fields_set or item is not defaults.get(name)
+        }
         return self.model_validate({**given, **(update or {})})
 
 
@@ -25,11 +32,11 @@ def to_data(value: Value) -> dict[str, Any]:
 
     pydantic's own dump would drop the `type` tags with the defaults, and refuses lone surrogates.
     """
-    defaults = _defaults(type(value))
+    defaults = defaults_of(type(value))
     return {
         name: item if type(item) is str else _item_data(item)
         for name, item in value.__dict__.items()
-        if name not in defaults or item != defaults[name]
+        if name not in defaults or (item is not defaults[name] and item != defaults[name])
     }
 
 
@@ -44,9 +51,17 @@ def _item_data(item: object) -> object:
 
 
 @cache
-def _defaults(kind: type[Value]) -> dict[str, object]:
+def defaults_of(kind: type[Value]) -> dict[str, object]:
+    """What each optional field means when it is left unsaid. A subclass cannot change that."""
+    ours = next(base for base in kind.__mro__ if base.__module__.startswith("lmcache."))
+    assert issubclass(ours, Value)
     return {
         name: field.get_default(call_default_factory=True)
-        for name, field in kind.model_fields.items()
+        for name, field in ours.model_fields.items()
         if not field.is_required() and name != "type"
     }
+
+
+def shared(kind: Callable[[], V]) -> Callable[[], V]:
+    """A default that is built once, at first use: importing builds no validator."""
+    return cache(lambda: kind())

@@ -1,0 +1,159 @@
+"""What a live call keeps from others: its flight, its claim in the store, its concurrency slot.
+
+A thread of its own renews the claims, so a caller's busy or blocked loop cannot lose one. It also
+lets go for a call that nobody drives any more, such as a stream that was left half read.
+"""
+
+import asyncio
+import atexit
+import time
+from concurrent.futures import Future, wait
+from contextlib import suppress
+
+from lmcache.cache.flights import Flight
+from lmcache.cache.key import LmCacheKey
+from lmcache.cache.limiter import Limiter
+from lmcache.cache.loops import LoopThread, blocked_loops
+from lmcache.cache.process import LOCK, on_fork, owner
+from lmcache.cache.store import CoordinatedStore
+
+LEASE_SECONDS = 8.0
+RENEW_SECONDS = 2.0
+IDLE_SECONDS = 5.0
+TICK_SECONDS = 0.5
+_EXIT_SECONDS = 1.0
+
+
+class Hold:
+    def __init__(self) -> None:
+        self.flight: Flight | None = None
+        self._claim: tuple[CoordinatedStore, LmCacheKey] | None = None
+        self._limiter: Limiter | None = None
+        self._loop = asyncio.get_running_loop()
+        self._owner = owner()
+        self._is_parked = False
+        self._active_at = self._renewed_at = time.monotonic()
+        self._renewal: asyncio.Task[None] | None = None
+
+    def lead(self, flight: Flight) -> None:
+        self.flight = flight
+        _keeper.watch(self)
+
+    async def claim(self, store: CoordinatedStore, key: LmCacheKey) -> bool:
+        flight = self.flight
+        if flight is None:  # It was let go while it waited: a claim now would not be renewed.
+            return True
+        # Noted first: if this is cancelled the claim may still be made, and must be released.
+        self._claim = (store, key)
+        try:
+            flight.is_claimed = await store.claim(key, self._owner, LEASE_SECONDS)
+        except Exception:
+            self._claim = None
+            raise
+        if not flight.is_claimed:
+            self._claim = None
+        self._renewed_at = time.monotonic()
+        return flight.is_claimed
+
+    def claim_has_ended(self) -> None:
+        if self._renewal is None:  # Else a renewal may bring it back, so it is still released.
+            self._claim = None
+
+    async def take_slot(self, limiter: Limiter) -> None:
+        if self._limiter is None:
+            await limiter.acquire()
+            self._limiter = limiter
+            _keeper.watch(self)
+
+    def park(self, is_parked: bool) -> None:
+        """A stream is parked from handing over an event until it is asked for the next."""
+        self._is_parked = is_parked
+        self._active_at = time.monotonic()
+
+    def let_go(self) -> None:
+        """Safe to call from any thread, and more than once."""
+        with LOCK:
+            flight, claim, limiter = self.flight, self._claim, self._limiter
+            self.flight = self._claim = self._limiter = None
+            _keeper.holds.discard(self)
+        if self._owner != owner():  # A forked child does not end what its parent holds.
+            return
+        if limiter:
+            limiter.release()
+        if flight and claim:
+            _keeper.release(self, flight, *claim)
+        elif flight:
+            flight.land()
+
+    async def release(self, flight: Flight, store: CoordinatedStore, key: LmCacheKey) -> None:
+        # The flight lands last, or this could end the claim of the leader that comes next.
+        try:
+            with suppress(Exception):  # A claim that stays runs out by itself.
+                async with asyncio.timeout(LEASE_SECONDS):
+                    if self._renewal:
+                        await self._renewal
+                    await store.release(key, self._owner)
+        finally:
+            flight.land()
+
+    def tend(self, now: float) -> None:
+        if not (self._is_parked or self._loop in blocked_loops or not self._loop.is_running()):
+            self._active_at = now
+        flight, claim = self.flight, self._claim
+        is_renewing = self._renewal is not None and not self._renewal.done()
+        is_due = now - self._renewed_at >= RENEW_SECONDS and not is_renewing
+        if now - self._active_at >= IDLE_SECONDS or self._loop.is_closed():
+            self.let_go()
+        elif flight and flight.is_claimed and claim and is_due:
+            self._renewed_at = now
+            self._renewal = asyncio.create_task(self._renew(*claim))
+
+    async def _renew(self, store: CoordinatedStore, key: LmCacheKey) -> None:
+        with suppress(Exception):  # The next renewal tries again.
+            await store.claim(key, self._owner, LEASE_SECONDS)
+
+
+class _Keeper:
+    def __init__(self) -> None:
+        self._thread = LoopThread("lmcache-claims")
+        self._reset()
+        on_fork(in_child=self._reset)
+
+    def _reset(self) -> None:
+        self.holds: set[Hold] = set()
+        self._releases: set[Future[None]] = set()
+        self._is_ticking = False
+
+    def watch(self, hold: Hold) -> None:
+        with LOCK:
+            self.holds.add(hold)
+            if not self._is_ticking:
+                self._thread.submit(self._tick())
+                self._is_ticking = True
+                # Registered again so that it runs before the stores close, which were opened first.
+                atexit.unregister(self._let_all_go)
+                atexit.register(self._let_all_go)
+
+    def release(self, hold: Hold, flight: Flight, store: CoordinatedStore, key: LmCacheKey) -> None:
+        release = self._thread.submit(hold.release(flight, store, key))
+        self._releases.add(release)
+        release.add_done_callback(self._releases.discard)
+
+    async def _tick(self) -> None:
+        with LOCK:
+            holds = list(self.holds)
+            self._is_ticking = bool(holds)
+        for hold in holds:
+            hold.tend(time.monotonic())
+        if holds:
+            loop = asyncio.get_running_loop()
+            loop.call_later(TICK_SECONDS, lambda: loop.create_task(self._tick()))
+
+    def _let_all_go(self) -> None:
+        """So that the next run need not wait for this one's claims to run out."""
+        for hold in list(self.holds):
+            hold.let_go()
+        wait(list(self._releases), _EXIT_SECONDS)
+
+
+_keeper = _Keeper()

@@ -1,0 +1,1 @@
+"""The `lmcache` command: it parses, calls the library and prints."""

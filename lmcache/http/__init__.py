@@ -1,0 +1,1 @@
+"""Caching under other clients: a transport for the SDKs, and a proxy."""

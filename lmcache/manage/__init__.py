@@ -1,0 +1,1 @@
+"""Looking inside a store, and changing what it holds."""

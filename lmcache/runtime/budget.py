@@ -1,0 +1,96 @@
+"""A run's budget, and the prices that it is counted in."""
+
+import asyncio
+from collections.abc import Mapping
+from decimal import Decimal
+
+from pydantic import Field
+
+from lmcache.cache.entry import Answer
+from lmcache.cache.process import LOCK
+from lmcache.cache.question import Question
+from lmcache.cache.report import printable
+from lmcache.lm.cost import Cost
+from lmcache.lm.errors import LmError
+from lmcache.lm.response import TokenUsage
+from lmcache.lm.value import Value
+from lmcache.providers.prices import Price, listed_usd
+
+
+class BudgetExceededError(LmError):
+    """A live call was refused. Hits go on."""
+
+
+class Budget(Value):
+    """Limits on live calls, checked before each.
+
+    `llm_calls` is never passed. `usd` and `tokens` can be, by the cost of the calls in flight when
+    they are reached.
+    """
+
+    usd: Decimal | None = Field(default=None, ge=0)
+    llm_calls: int | None = Field(default=None, ge=0)
+    tokens: int | None = Field(default=None, ge=0)
+
+
+class BudgetMeter:
+    """The engine's `Meter`: one for a whole run, shared by its roles."""
+
+    def __init__(self, budget: Budget | None, prices: Mapping[str, object] | None) -> None:
+        if not isinstance(budget, Budget | None):
+            raise TypeError(f"budget is {budget!r}; give a Budget, such as Budget(usd=5)")
+        self._budget = budget or Budget()
+        self._prices = {model: Price.model_validate(each) for model, each in (prices or {}).items()}
+        self._is_listed: dict[tuple[str, str], bool] = {}
+        self._calls = self._tokens = 0
+        self._usd = Decimal(0)
+
+    async def admit(self, question: Question) -> None:
+        budget, model = self._budget, question.model
+        listing = (question.provider, model)
+        if model not in self._prices and listing not in self._is_listed:
+            # In a thread, because the first look-up imports the price list.
+            listed = await asyncio.to_thread(listed_usd, *listing, TokenUsage(input_tokens=1))
+            self._is_listed[listing] = listed is not None
+        if budget.usd is not None and model not in self._prices and not self._is_listed[listing]:
+            raise BudgetExceededError(
+                f"the budget is in dollars, but model {printable(model)!r} has no known price; "
+                f"pass prices={{{model!r}: Price(input=..., output=...)}}, in dollars per million "
+                "tokens, or limit tokens or llm_calls instead"
+            )
+        with LOCK:
+            for name, limit, spent in (
+                ("usd", budget.usd, self._usd),
+                ("llm_calls", budget.llm_calls, self._calls),
+                ("tokens", budget.tokens, self._tokens),
+            ):
+                if limit is not None and spent >= limit:
+                    raise BudgetExceededError(
+                        f"the budget of {name}={limit} is spent ({spent:n} so far); "
+                        "raise it and run again, and what is already cached will be free"
+                    )
+            self._calls += 1
+
+    def settle(self, question: Question, answer: Answer, cost: Cost) -> Cost:
+        if cost.llm_calls or cost.usd is None:  # Else an inner cache had it.
+            usd = self._price(question, answer, cost)
+            cost = cost if usd == cost.usd else cost.model_copy(update={"usd": usd})
+        with LOCK:
+            self._calls += cost.llm_calls - 1 if cost.llm_calls or cost.usd == 0 else 0
+            self._tokens += cost.input_tokens + cost.output_tokens
+            self._usd += cost.usd or 0
+        return cost
+
+    def _price(self, question: Question, answer: Answer, cost: Cost) -> Decimal | None:
+        # The cost may cover more than the answer's own usage, as when the provider is an agent.
+        usage = answer.usage.model_copy(
+            update={
+                "input_tokens": max(cost.input_tokens, answer.usage.input_tokens),
+                "output_tokens": max(cost.output_tokens, answer.usage.output_tokens),
+            }
+        )
+        if price := self._prices.get(question.model) or self._prices.get(answer.model or ""):
+            return price.usd(usage)
+        if cost.usd is not None or not self._is_listed.get((question.provider, question.model)):
+            return cost.usd
+        return listed_usd(question.provider, question.model, usage)

@@ -1,0 +1,83 @@
+"""Structured answers: one logical call, however many attempts it takes."""
+
+import re
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from lmcache.cache.entry import Answer, AnswerFormat
+from lmcache.cache.question import LmQuestion
+from lmcache.lm.cost import Metered
+from lmcache.lm.errors import LmError
+from lmcache.lm.messages import Message
+from lmcache.lm.request import JsonSchemaOutput, LmRequest
+from lmcache.lm.response import LmResponse
+
+M = TypeVar("M", bound=BaseModel)
+
+_FENCED = r"(?s)\s*```(?:json)?\s*(.*?)\s*```\s*"
+_PROBLEMS_SHOWN = 5
+
+
+class ParseError(LmError):
+    """No attempt gave a valid answer. `text` is the last one, and `result` has it with its cost."""
+
+    def __init__(self, message: str, *, result: Metered[LmResponse] | None = None) -> None:
+        super().__init__(message)
+        self.result = result
+        self.text = result.value.text if result else ""
+
+
+class Parser(Generic[M]):
+    def __init__(self, kind: type[M]) -> None:
+        if not (isinstance(kind, type) and issubclass(kind, BaseModel)):
+            raise TypeError(f"cannot parse into {kind!r}; give a subclass of pydantic's BaseModel")
+        self._kind = kind
+        self.output = JsonSchemaOutput(
+            name=re.sub("[^A-Za-z0-9_-]", "_", kind.__name__)[:64],
+            json_schema=kind.model_json_schema(),
+        )
+
+    def read(self, response: LmResponse) -> M | str:
+        """The value, or what is wrong with the answer."""
+        fenced = re.fullmatch(_FENCED, response.text)
+        try:
+            return self._kind.model_validate_json(fenced[1] if fenced else response.text)
+        except ValidationError as error:
+            return "; ".join(
+                f"{'.'.join(map(str, each['loc'])) or 'answer'}: {each['msg']}"
+                for each in error.errors()[:_PROBLEMS_SHOWN]
+            )
+        except Exception as error:  # A validator's own bug must not cost the paid answer.
+            return f"{type(error).__name__}: {error}"
+
+    def typed(self, result: Metered[LmResponse]) -> Metered[M]:
+        value = self.read(result.value)
+        if isinstance(value, str):
+            text = result.value.text
+            raise ParseError(
+                f"no valid {self._kind.__name__} came back ({value}); the last answer was "
+                f"{text[:200]!r}{'...' if len(text) > 200 else ''}; "
+                "the policy refresh asks again",
+                result=result,
+            )
+        return Metered(value, result.cost, result.cache)
+
+
+def ask_again(request: LmRequest, invalid: LmResponse, problem: str) -> LmRequest:
+    correction = f"That answer was not valid: {problem}. Reply with only JSON that fits the schema."
+    # Only its text: providers refuse an empty turn, and tool calls that have no results.
+    turns = [Message.assistant(invalid.text)] if invalid.text.strip() else []
+    messages = [*request.messages, *turns, Message.user(correction)]
+    return request.model_copy(update={"messages": messages})
+
+
+class ParseQuestion(LmQuestion):
+    """A stored failure replays too: asking again until it passes would inflate a score."""
+
+    __slots__ = ()
+
+    def accepts(self, answer: Answer, format: AnswerFormat) -> bool:
+        if format == "fallback":
+            return isinstance(answer, LmResponse)
+        return super().accepts(answer, format)

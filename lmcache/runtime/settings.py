@@ -1,0 +1,155 @@
+"""Settings: arguments, then the environment, then `lmcache.toml` or `[tool.lmcache]`."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, ValidationError
+
+from lmcache.cache.policy import CACHE_ONLY, NEVER, READ_WRITE, LmCachePolicy
+from lmcache.cache.store import LmCacheStore
+from lmcache.lm.value import Value
+from lmcache.stores.base import BaseStore
+from lmcache.stores.disk import PathLike
+from lmcache.stores.json_shards import JsonShardLmCache
+from lmcache.stores.open import StoreOptions, open_store, url_scheme
+from lmcache.stores.sqlite import SqliteLmCache
+
+_EXPECTED = {
+    "store": 'use "sqlite", "json", a URL, or a path with a slash or a suffix',
+    "policy": f"use one of {', '.join(LmCachePolicy)}",
+    "enabled": "use true or false",
+    "ttl_days": 'use a number of days, 0 for the store\'s default, or "never"',
+}
+
+
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("not a number")
+    return value
+
+
+class _Layer(Value):
+    """What one source says."""
+
+    store: str | None = Field(default=None, min_length=1)
+    policy: Annotated[LmCachePolicy, BeforeValidator(LmCachePolicy)] | None = None
+    enabled: bool | None = None
+    ttl_days: (
+        Literal["never"]
+        | Annotated[float, Field(ge=0, le=1e6, allow_inf_nan=False), BeforeValidator(_not_a_flag)]
+        | None
+    ) = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`forced` is the policy that beats every other: the run is offline, or has no cache."""
+
+    policy: LmCachePolicy
+    forced: LmCachePolicy | None
+    _store: str | None
+    _store_base: Path  # What a relative `_store` starts from.
+    _options: StoreOptions
+
+    def open(self, store: LmCacheStore | PathLike | None = None) -> LmCacheStore:
+        """The store that an argument names, or else the one that the settings do."""
+        if store is None or isinstance(store, str | os.PathLike):
+            return self.open_named(store)
+        return store
+
+    def open_named(self, store: PathLike | None = None) -> BaseStore:
+        if store is None:
+            return _open(self._store or "sqlite", self._store_base, self._options)
+        return _open(store, Path(), self._options)
+
+
+def load_settings(
+    *, policy: LmCachePolicy | str | None = None, enabled: bool | None = None
+) -> Settings:
+    """Raises ValueError, naming the source, the value and the fix."""
+    path, in_file = _read_file()
+    file = _layer(in_file, lambda name: f"{name} in {path}")
+    variables = {name: os.environ.get(_variable(name), "").strip() for name in _EXPECTED}
+    environment = _layer({name: text for name, text in variables.items() if text}, _variable)
+    given = _layer({"policy": policy, "enabled": enabled}, str)
+
+    def first(name: str) -> Any:
+        values = (getattr(layer, name) for layer in (given, environment, file))
+        return next((value for value in values if value is not None), None)
+
+    # No argument brings an offline run online. The environment may, over the file: that is how
+    # a project that is offline by default records.
+    is_offline = CACHE_ONLY in (given.policy, environment.policy or file.policy)
+    is_disabled = first("enabled") is False
+    if is_offline and is_disabled:
+        raise ValueError(
+            "the policy is cache-only but the cache is disabled, so no call could be answered; "
+            "enable the cache or choose another policy"
+        )
+    forced = CACHE_ONLY if is_offline else NEVER if is_disabled else None
+    days = first("ttl_days")
+    return Settings(
+        policy=forced or first("policy") or READ_WRITE,
+        forced=forced,
+        _store=first("store"),
+        _store_base=path.parent if path and not environment.store else Path.cwd(),
+        _options={"ttl": None if days == "never" else timedelta(days=days)} if days else {},
+    )
+
+
+def _variable(name: str) -> str:
+    return f"LMCACHE_{name.upper()}"
+
+
+def _layer(values: Mapping[str, Any], source: Callable[[str], str]) -> _Layer:
+    try:
+        return _Layer.model_validate(values)
+    except ValidationError as error:
+        name = str(error.errors()[0]["loc"][0])
+    if name not in _EXPECTED:
+        close = difflib.get_close_matches(name, _EXPECTED, 1) or _EXPECTED
+        raise ValueError(f"unknown setting {source(name)}; use {' or '.join(close)}")
+    raise ValueError(f"{source(name)} is {values[name]!r}; {_EXPECTED[name]}")
+
+
+def _read_file() -> tuple[Path | None, Mapping[str, Any]]:
+    """The nearest settings upward from the working folder, as far as the repository's root."""
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        own, shared = folder / "lmcache.toml", folder / "pyproject.toml"
+        if os.path.isfile(own):
+            return own, _read_toml(own)
+        if os.path.isfile(shared):
+            table = _read_toml(shared).get("tool", {}).get("lmcache")
+            if isinstance(table, dict):
+                return shared, table
+        if os.path.exists(folder / ".git"):
+            break
+    return None, {}
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise ValueError(f"{path} cannot be read as TOML in UTF-8: {error}") from None
+
+
+def _open(store: PathLike, base: Path, options: StoreOptions) -> BaseStore:
+    if not isinstance(store, str):
+        return open_store(store, **options)
+    if store == "sqlite":
+        return SqliteLmCache.open_workspace(base, **options)
+    if store == "json":
+        return JsonShardLmCache.open_repo(base, **options)
+    if store == "memory:" or url_scheme(store):
+        return open_store(store, **options)
+    if not any(mark in store for mark in ("/", os.sep, ".")):
+        raise ValueError(f"store is {store!r}; {_EXPECTED['store']}, such as ./{store}")
+    return open_store(base / os.path.expanduser(store), **options)

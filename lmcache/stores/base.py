@@ -1,0 +1,197 @@
+"""What the built-in stores share: the async interface, over a few blocking primitives."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator
+from datetime import timedelta
+from itertools import islice
+from typing import Any, Self, TypeVar
+
+from lmcache.cache.entry import LmCacheEntry, with_fields
+from lmcache.cache.errors import DamagedEntryError, LmCacheError, NewerEntryError, UncacheableError
+from lmcache.cache.key import LmCacheKey
+from lmcache.cache.record import digests_only
+from lmcache.lm.frozen import freeze
+from lmcache.stores.workers import Lane
+
+T = TypeVar("T")
+
+_KEYS_PER_BATCH = 1000
+
+
+class BaseStore(ABC):
+    """Subclasses write the blocking primitives, and this class keeps them off the event loop.
+
+    The engine also uses `_place`, `_lookup`, and where a subclass has them, `_peek` (a read that
+    never waits or raises) and `_count_hit`. `_location` is how the store is named to people.
+    """
+
+    _failures: tuple[type[Exception], ...] = (OSError,)
+
+    def __init__(
+        self,
+        location: str,
+        *,
+        ttl: timedelta | None,
+        max_bytes: int | None,
+        keep_requests: bool,
+        readers: int = 1,
+        writers: int = 1,
+    ) -> None:
+        if ttl is not None and not (isinstance(ttl, timedelta) and ttl > timedelta(0)):
+            raise ValueError(
+                f"ttl is {ttl!r}; give a positive timedelta, such as timedelta(days=30), "
+                "or None for no expiry"
+            )
+        if max_bytes is not None and (type(max_bytes) is not int or max_bytes <= 0):
+            raise ValueError(
+                f"max_bytes is {max_bytes!r}; give a positive whole number, or None for no limit"
+            )
+        self._location = location
+        self._place: Hashable = location
+        self._ttl = ttl
+        self._max_bytes = max_bytes
+        self._keep_requests = keep_requests
+        # Apart, so that a read never queues behind a write that waits for a lock.
+        self._readers, self._writers = Lane(readers), Lane(writers)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._location!r})"
+
+    @property
+    def ttl(self) -> timedelta | None:
+        """The life given to each new entry that has none of its own."""
+        return self._ttl
+
+    @property
+    def max_bytes(self) -> int | None:
+        return self._max_bytes
+
+    async def get(self, key: LmCacheKey) -> LmCacheEntry | None:
+        """The entry, perhaps without its request. One that is expired or unusable is None."""
+        try:
+            entry = await self._lookup(LmCacheKey(key))
+        except (DamagedEntryError, NewerEntryError):
+            return None
+        return None if entry is None or entry.is_expired(time.time()) else entry
+
+    async def read(self, key: LmCacheKey) -> LmCacheEntry | None:
+        """The entry with its request, even if expired. Raises LmCacheError if it is unusable."""
+        return await self._reading(self._get, LmCacheKey(key), True)
+
+    async def put(self, key: LmCacheKey, entry: LmCacheEntry) -> None:
+        """Replaces what is under `key`, unless a newer release wrote that."""
+        await self._writing(self._put_new, LmCacheKey(key), entry, True)
+
+    async def put_if_absent(self, key: LmCacheKey, entry: LmCacheEntry) -> LmCacheEntry | None:
+        """Returns a live entry that was there first, or else writes. Ends any claim on `key`."""
+        return await self._writing(self._put_new, LmCacheKey(key), entry, False)
+
+    async def delete(self, key: LmCacheKey) -> bool:
+        """Whether there was an entry."""
+        return bool(await self._writing(self._delete, [LmCacheKey(key)]))
+
+    async def keys(self, prefix: str = "") -> AsyncIterator[LmCacheKey]:
+        """Each key that starts with `prefix`, those of expired and damaged entries too."""
+        if prefix.strip("0123456789abcdef"):
+            return
+        keys = self._keys(prefix)
+        while batch := await self._reading(lambda: list(islice(keys, _KEYS_PER_BATCH))):
+            for key in batch:
+                yield LmCacheKey(key)
+
+    async def claim(self, key: LmCacheKey, owner: str, seconds: float) -> bool:
+        """Takes or renews the claim for that long, unless another owner's is still running."""
+        return await self._writing(self._claim, LmCacheKey(key), owner, seconds)
+
+    async def release(self, key: LmCacheKey, owner: str) -> None:
+        await self._writing(self._release, LmCacheKey(key), owner)
+
+    async def aclose(self) -> None:
+        """Gives back files and connections. The store opens them again if it is used again."""
+        await self._writing(self._close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    async def _lookup(self, key: LmCacheKey) -> LmCacheEntry | None:
+        """Like `get`, but it returns an expired entry and raises for an unusable one."""
+        return await self._reading(self._get, key, False)
+
+    async def _reading(self, job: Callable[..., T], *arguments: Any) -> T:
+        return await self._readers.run(self._translated, job, arguments)
+
+    async def _writing(self, job: Callable[..., T], *arguments: Any) -> T:
+        return await self._writers.run(self._translated, job, arguments)
+
+    def _translated(self, job: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        try:
+            return job(*arguments)
+        except self._failures as error:
+            raise LmCacheError(f"{self._location}: {self._explain(error)}") from error
+
+    def _explain(self, error: Exception) -> str:
+        return (isinstance(error, OSError) and error.strerror) or str(error)
+
+    def _put_new(self, key: LmCacheKey, entry: LmCacheEntry, replace: bool) -> LmCacheEntry | None:
+        if not isinstance(entry, LmCacheEntry):
+            raise TypeError(f"a {type(entry).__name__} cannot be stored; give an LmCacheEntry")
+        if entry.ttl is None and self._ttl is not None:
+            entry = with_fields(entry, ttl=self._ttl)
+        if entry.request is not None and not self._keep_requests:
+            entry = with_fields(entry, request=freeze(digests_only(entry.request)))
+        return self._put(key, entry, replace)
+
+    def _check_fits(self, size: int) -> None:
+        if self._max_bytes is not None and size > self._max_bytes:
+            raise UncacheableError("entry is larger than the store's max_bytes")
+
+    def _parse(self, key: str, data: bytes) -> LmCacheEntry:
+        try:
+            entry = LmCacheEntry.from_bytes(data)
+        except DamagedEntryError as error:
+            raise self._damaged(key, str(error)) from None
+        except NewerEntryError as error:
+            raise NewerEntryError(f"entry {key[:8]} in {self._location}: {error}") from None
+        if entry.key != key:
+            raise self._damaged(key, f"it is the entry of key {entry.key[:8]}")
+        return entry
+
+    def _damaged(self, key: str, why: str) -> DamagedEntryError:
+        return DamagedEntryError(f"entry {key[:8]} in {self._location} is damaged: {why}")
+
+    @staticmethod
+    def _winner(read: Callable[[], LmCacheEntry | None], replace: bool) -> LmCacheEntry | None:
+        """The stored entry that a write must leave alone. Raises if it is of a newer format."""
+        try:
+            stored = read()
+        except DamagedEntryError:
+            return None
+        return None if replace or stored is None or stored.is_expired(time.time()) else stored
+
+    @abstractmethod
+    def _get(self, key: LmCacheKey, full: bool) -> LmCacheEntry | None:
+        """Raises DamagedEntryError or NewerEntryError. It changes and creates nothing."""
+
+    @abstractmethod
+    def _put(self, key: LmCacheKey, entry: LmCacheEntry, replace: bool) -> LmCacheEntry | None:
+        """Writes `entry` as it is and ends any claim, or returns `_winner`."""
+
+    @abstractmethod
+    def _delete(self, keys: list[LmCacheKey]) -> int: ...
+
+    @abstractmethod
+    def _keys(self, prefix: str) -> Iterator[str]:
+        """Lazily, and from any thread. `prefix` is hex digits."""
+
+    @abstractmethod
+    def _claim(self, key: LmCacheKey, owner: str, seconds: float) -> bool: ...
+
+    @abstractmethod
+    def _release(self, key: LmCacheKey, owner: str) -> None: ...
+
+    def _close(self) -> None:  # noqa: B027
+        """For the stores that keep something open."""

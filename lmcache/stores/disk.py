@@ -1,0 +1,99 @@
+"""What the two stores on disk share: where they go, and reads in the caller's own thread."""
+
+import os
+from abc import abstractmethod
+from contextlib import suppress
+from pathlib import Path
+from time import perf_counter
+
+from lmcache.cache.entry import LmCacheEntry
+from lmcache.cache.key import LmCacheKey
+from lmcache.stores.base import BaseStore
+
+PathLike = str | os.PathLike[str]
+
+WORKSPACE_FOLDER = ".lmcache"
+INLINE_BYTES = 2**20
+_QUICK_SECONDS = 0.005
+
+
+class WouldWaitError(Exception):
+    """This read is not for the caller's thread: it needs a lock, an open or a long parse."""
+
+
+class DiskStore(BaseStore):
+    """A read from the page cache costs a tenth of a hop to a thread, so it is tried in place.
+
+    That is only while reads are seen to be quick: the first, and any after a slow one, hop.
+    """
+
+    _reads_are_quick = False
+
+    @abstractmethod
+    def _get_at_once(self, key: LmCacheKey) -> LmCacheEntry | None:
+        """`_get`, or else any exception."""
+
+    def _peek(self, key: LmCacheKey) -> LmCacheEntry | None:
+        try:
+            return self._inline(key)
+        except Exception:
+            return None
+
+    async def _lookup(self, key: LmCacheKey) -> LmCacheEntry | None:
+        with suppress(Exception):
+            return self._inline(key)
+        return await self._reading(self._timed_get, key)
+
+    def _inline(self, key: LmCacheKey) -> LmCacheEntry | None:
+        if not self._reads_are_quick:
+            raise WouldWaitError
+        started = perf_counter()
+        try:
+            return self._get_at_once(key)
+        finally:
+            if perf_counter() - started > _QUICK_SECONDS:
+                self._reads_are_quick = False
+
+    def _timed_get(self, key: LmCacheKey) -> LmCacheEntry | None:
+        started = perf_counter()
+        entry = self._get(key, False)
+        self._reads_are_quick = perf_counter() - started <= _QUICK_SECONDS
+        return entry
+
+
+def absolute(path: PathLike) -> Path:
+    """Fixed now, so that a later change of working folder does not move the store."""
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise ValueError(f"the store's path is {path!r}; give the path of a file or folder")
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+def repo_root(start: PathLike) -> Path:
+    """The nearest folder upward with `.git`, else with `pyproject.toml`, else `start`."""
+    folder = absolute(start)
+    for marker in (".git", "pyproject.toml"):
+        for candidate in (folder, *folder.parents):
+            if os.path.exists(candidate / marker):
+                return candidate
+    return folder
+
+
+def make_private_folder(folder: Path) -> None:
+    if folder.is_dir():
+        return
+    make_private_folder(folder.parent)
+    folder.mkdir(mode=0o700, exist_ok=True)
+
+
+def make_store_folder(folder: Path) -> None:
+    make_private_folder(folder)
+    for each in (folder, folder.parent):
+        if each.name == WORKSPACE_FOLDER:
+            with suppress(FileExistsError):
+                create_private_file(each / ".gitignore", b"*\n")
+
+
+def create_private_file(path: PathLike, content: bytes) -> None:
+    """Raises FileExistsError if it is there."""
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(content)

@@ -1,0 +1,126 @@
+"""The JSON store's passing files: temp files, claims and locks. They lie in its root, hidden.
+
+There they can be swept up after a crash without listing any shard.
+"""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from lmcache.stores.disk import create_private_file, make_store_folder
+
+_SCRATCH_NAME = r"\.([0-9a-f]{64})\.([0-9a-f]+\.tmp|claim|lock)"
+_ABANDONED_SECONDS = 60
+_UNWRITTEN_CLAIM_SECONDS = 5.0
+_SWEEP_SECONDS = 10
+_LOCK_SECONDS = 5
+
+
+class _Claim(NamedTuple):
+    owner: str
+    is_live: bool
+
+
+class Scratch:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._sweep_at = 0.0
+
+    @contextmanager
+    def temp_file(self, key: str, content: bytes) -> Iterator[str]:
+        path = self._path(key, f"{os.urandom(8).hex()}.tmp")
+        try:
+            self._create(path, content)
+            yield path
+        finally:
+            _remove(path)
+
+    def lock(self, key: str) -> AbstractContextManager[object]:
+        """For replacing a file only if it is still the one that was read, which is rare."""
+        from filelock import SoftFileLock  # Slow to import.
+
+        return SoftFileLock(self._path(key, "lock"), timeout=_LOCK_SECONDS, poll_interval=0.005)
+
+    def claim(self, key: str, owner: str, seconds: float) -> bool:
+        """A claim is a file with its length and owner, and runs from its modification time."""
+        path, content = self._path(key, "claim"), f"{seconds} {owner}".encode()
+        with suppress(FileExistsError):
+            self._create(path, content)
+            return True
+        held = self._read_claim(key)
+        if held and held.is_live and held.owner == owner:
+            with self.temp_file(key, content) as renewed:
+                os.replace(renewed, path)
+            return True
+        if held and held.is_live:
+            return False
+        self._remove_dead_claim(key)
+        return self.claim(key, owner, seconds)
+
+    def release(self, key: str, owner: str) -> None:
+        held = self._read_claim(key)
+        if held and held.owner == owner:
+            self.end_claim(key)
+
+    def end_claim(self, key: str) -> None:
+        _remove(self._path(key, "claim"))
+
+    def sweep_if_due(self) -> None:
+        if time.monotonic() >= self._sweep_at:
+            self._sweep_at = time.monotonic() + _SWEEP_SECONDS
+            with suppress(OSError):
+                self.sweep()
+
+    def sweep(self) -> None:
+        """Removes what dead processes left behind."""
+        for name in os.listdir(self._root):
+            found = re.fullmatch(_SCRATCH_NAME, name)
+            if found and found[2] == "claim":
+                self._remove_dead_claim(found[1])
+            elif found:
+                with suppress(FileNotFoundError):
+                    if time.time() - (self._root / name).stat().st_mtime > _ABANDONED_SECONDS:
+                        (self._root / name).unlink()
+
+    def _remove_dead_claim(self, key: str) -> None:
+        def is_dead() -> bool:
+            held = self._read_claim(key)
+            return held is not None and not held.is_live
+
+        if is_dead():
+            with self.lock(key):  # Or of two that saw it dead, one could remove the other's claim.
+                if is_dead():
+                    self.end_claim(key)
+
+    def _read_claim(self, key: str) -> _Claim | None:
+        try:
+            with open(self._path(key, "claim"), "rb") as file:
+                age = time.time() - os.fstat(file.fileno()).st_mtime
+                length, _, owner = file.read().decode(errors="replace").partition(" ")
+        except FileNotFoundError:
+            return None
+        try:
+            seconds = float(length)
+        except ValueError:
+            seconds = _UNWRITTEN_CLAIM_SECONDS
+        # A claim from the future is of a clock that was set back, and would never run out.
+        return _Claim(owner, is_live=-_ABANDONED_SECONDS < age < seconds)
+
+    def _create(self, path: str, content: bytes) -> None:
+        try:
+            create_private_file(path, content)
+        except FileNotFoundError:
+            make_store_folder(self._root)
+            create_private_file(path, content)
+
+    def _path(self, key: str, suffix: str) -> str:
+        return f"{self._root}{os.sep}.{key}.{suffix}"
+
+
+def _remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)

@@ -1,0 +1,95 @@
+"""Daemon threads for the stores' blocking work, shared by all of them."""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+from lmcache.cache.process import LOCK, on_fork, owner
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 2.0
+
+
+class _Pool:
+    """Unlike the standard executor's, its threads end when idle and never delay exit."""
+
+    def __init__(self) -> None:
+        self._reset()
+        on_fork(in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._work: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._idle = 0
+
+    def run(self, work: Callable[[], None]) -> None:
+        with LOCK:
+            has_thread = self._idle > 0
+            self._idle -= has_thread
+        if not has_thread:
+            try:
+                threading.Thread(target=self._serve, name="lmcache-store", daemon=True).start()
+            except RuntimeError:  # The interpreter is exiting, and starts no more threads.
+                work()
+                return
+        self._work.put(work)
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                self._work.get(timeout=_IDLE_SECONDS)()
+            except Empty:
+                with LOCK:
+                    if self._idle:
+                        self._idle -= 1
+                        return
+            else:
+                with LOCK:
+                    self._idle += 1
+
+
+_pool = _Pool()
+
+
+class Lane:
+    """Runs jobs in order of arrival, at most `width` at a time."""
+
+    def __init__(self, width: int) -> None:
+        self._width = width
+        self._reset()
+
+    def _reset(self) -> None:
+        self._owner = owner()
+        self._jobs: deque[tuple[Future[Any], Callable[..., Any], tuple[Any, ...]]] = deque()
+        self._running = 0
+
+    async def run(self, job: Callable[..., T], *arguments: object) -> T:
+        """The job runs to its end even if the caller is cancelled: it may hold a paid answer."""
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()
+        result = asyncio.wrap_future(future)
+        with LOCK:
+            if self._owner != owner():  # The jobs are those of the process that forked this one.
+                self._reset()
+            self._jobs.append((future, job, arguments))
+            has_room = self._running < self._width
+            self._running += has_room
+        if has_room:
+            _pool.run(self._drain)
+        return await result
+
+    def _drain(self) -> None:
+        while True:
+            with LOCK:
+                if not self._jobs:
+                    self._running -= 1
+                    return
+                future, job, arguments = self._jobs.popleft()
+            try:
+                future.set_result(job(*arguments))
+            except BaseException as error:
+                future.set_exception(error)
