@@ -69,3 +69,13 @@ class DictStore:
 
     async def put(self, key, entry):
         self.entries[key] = entry
+
+
+def files_under(folder):
+    """Each file's content, by its path from `folder`."""
+    files = sorted(path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def stored_bytes(folder):
+    return b"".join(files_under(folder).values())

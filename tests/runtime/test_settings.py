@@ -1,0 +1,146 @@
+import os
+import time
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+import lmcache
+from lmcache import CacheMissError, Role, Runtime
+from tests.helpers import counting_lm, files_under
+
+
+def runtime(role_policy=None, **options):
+    return Runtime({"solver": Role(counting_lm(), model="m", policy=role_policy)}, **options)
+
+
+def status(run, **options):
+    return run["solver"].complete_sync("hi", **options).cache.status
+
+
+def write(name, text):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text(text)
+
+
+def opened(tmp_path, **options):
+    return repr(runtime(**options).store).replace(f"{tmp_path}{os.sep}", "")
+
+
+@pytest.mark.parametrize(
+    ("setting", "store"),
+    [
+        (None, "SqliteLmCache('.lmcache/lm-cache.sqlite')"),
+        ("sqlite", "SqliteLmCache('.lmcache/lm-cache.sqlite')"),
+        ("json", "JsonShardLmCache('.lmcache/cache')"),
+        ("memory:", "InMemoryLmCache('memory:')"),
+        ("mine.db", "SqliteLmCache('mine.db')"),
+        ("./answers", "JsonShardLmCache('answers')"),
+    ],
+)
+def test_the_store_setting_is_relative_to_its_file(setting, store, tmp_path, monkeypatch):
+    write("lmcache.toml", f'store = "{setting}"' if setting else "")
+    write("src/module.py", "")
+    monkeypatch.chdir("src")
+    assert opened(tmp_path) == store
+
+
+def test_arguments_beat_the_environment_which_beats_the_files(tmp_path, monkeypatch):
+    write("pyproject.toml", '[tool.lmcache]\nstore = "pyproject.db"')
+    assert "pyproject.db" in opened(tmp_path)
+    write("lmcache.toml", 'store = "own.db"\npolicy = "never"')
+    assert "own.db" in opened(tmp_path) and status(runtime()) == "bypassed"
+    monkeypatch.setenv("LMCACHE_STORE", "environment.db")
+    monkeypatch.setenv("LMCACHE_POLICY", "REFRESH")
+    assert "environment.db" in opened(tmp_path) and status(runtime()) == "refreshed"
+    assert "argument.db" in opened(tmp_path, store="argument.db")
+    assert status(runtime(policy="read-write")) == "hit"
+    assert status(runtime("never", policy="read-write")) == "bypassed"
+
+
+def test_settings_above_the_repository_do_not_apply(tmp_path, monkeypatch):
+    write("lmcache.toml", 'policy = "never"')
+    write("repo/.git", "")
+    monkeypatch.chdir("repo")
+    assert status(runtime()) == "miss"
+
+
+@pytest.mark.parametrize("save", [lambda text: text.replace("\n", "\r\n"), "\ufeff{}".format])
+def test_a_settings_file_as_people_save_it_is_the_same(save):
+    Path("lmcache.toml").write_bytes(save('policy = "never"\n\n').encode())
+    assert status(runtime()) == "bypassed"
+
+
+@pytest.mark.parametrize(
+    ("days", "ttl"),
+    [
+        ("0", timedelta(days=7)),
+        ("never", None),
+        ("1.5", timedelta(hours=36)),
+        ("", timedelta(days=7)),
+    ],
+)
+def test_ttl_days(days, ttl, monkeypatch):
+    monkeypatch.setenv("LMCACHE_TTL_DAYS", days)
+    assert runtime(store="json").store.ttl == ttl
+
+
+def test_an_entry_expires_after_ttl_days(monkeypatch):
+    write("lmcache.toml", "ttl_days = 1")
+    assert [status(runtime()) for _ in range(2)] == ["miss", "hit"]
+    tomorrow = time.time() + 24 * 3600 + 1
+    monkeypatch.setattr(time, "time", lambda: tomorrow)
+    assert status(runtime()) == "miss"
+
+
+async def test_disabled_means_never_for_every_role_and_creates_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("LMCACHE_ENABLED", "false")
+    async with runtime("refresh", run_dir="run") as run:
+        assert status(run, policy="read-write") == "bypassed"
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("source", ["argument", "environment", "file"])
+def test_offline_beats_every_role_argument_and_scope(source, monkeypatch):
+    if source == "environment":
+        monkeypatch.setenv("LMCACHE_POLICY", "cache-only")
+    if source == "file":
+        write("lmcache.toml", 'policy = "CacheOnly"')
+    run = runtime("refresh", policy="cache-only" if source == "argument" else "never")
+    with lmcache.scope(policy="never"), pytest.raises(CacheMissError, match='role "solver"'):
+        status(run, policy="read-write")
+    assert run["solver"].inner.requests == []
+
+
+def test_the_environment_lets_a_project_that_is_offline_by_default_record(monkeypatch):
+    write("lmcache.toml", 'policy = "cache-only"')
+    monkeypatch.setenv("LMCACHE_POLICY", "read-write")
+    assert status(runtime()) == "miss"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('polcy = "never"', "unknown setting polcy in .*lmcache.toml; use policy$"),
+        ('policy = "nevr"', "policy in .*lmcache.toml is 'nevr'; use one of never, read-write"),
+        ("ttl_days = -1", "ttl_days in .* is -1; use a number of days"),
+        ("ttl_days = true", "is True; use a number of days"),
+        ("ttl_days = nan", "is nan; use a number of days"),
+        ('enabled = "maybe"', "is 'maybe'; use true or false"),
+        ('store = "sqlit"', 'store is .sqlit.; use "sqlite", "json", a URL, or a path'),
+        ('store = "lmcache.toml"', "lmcache.toml is not a store"),
+        ("policy = never", r"lmcache.toml cannot be read as TOML.*line 1"),
+        ('policy = "cache-only"\nenabled = false', "cache-only but the cache is disabled"),
+    ],
+)
+def test_a_bad_setting_names_the_value_and_the_fix(text, message, tmp_path):
+    write("lmcache.toml", text)
+    with pytest.raises(ValueError, match=message):
+        runtime(run_dir=None if "store" in text else "run")
+    assert list(files_under(tmp_path)) == ["lmcache.toml"]
+
+
+def test_a_bad_variable_is_named(monkeypatch):
+    monkeypatch.setenv("LMCACHE_TTL_DAYS", "7d")
+    with pytest.raises(ValueError, match="LMCACHE_TTL_DAYS is '7d'; use a number of days"):
+        runtime()
