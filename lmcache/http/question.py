@@ -1,0 +1,125 @@
+"""An HTTP request, as the engine sees it."""
+
+import json
+import re
+from collections.abc import Collection
+from typing import NoReturn
+
+import httpx2
+from pydantic_core import from_json
+
+from lmcache.cache.entry import Answer, AnswerFormat, HttpResponse
+from lmcache.cache.errors import UncacheableError
+from lmcache.cache.key import KeyDraft, draft_for_json
+from lmcache.cache.policy import LmCachePolicy
+from lmcache.cache.record import Record, redact
+from lmcache.http import apis
+from lmcache.http.envelope import address_of, keyed_headers, shown_headers
+from lmcache.http.readers import gemini_config
+from lmcache.providers.wire import Json, as_text
+
+_POLICY, _SAMPLE, _ROLE = _CONTROLS = "x-lmcache-policy", "x-lmcache-sample", "x-lmcache-role"
+_NOT_A_CALL = "not a model call"
+
+
+class HttpQuestion:
+    """`api` is None for a request that is no model call, and `bypass` says why one has no key."""
+
+    def __init__(self, request: httpx2.Request, ignored_headers: Collection[str]) -> None:
+        url = request.url
+        self.request = request
+        self.address = address_of(url.scheme, url.netloc, url.raw_path)
+        self.fingerprint = self.address.base
+        self.headers, self._controls = keyed_headers(request.headers.raw, ignored_headers)
+        self.api = apis.api_at(request.method, self.fingerprint)
+        self.body: Json = {}
+        self.bypass: str | None = _NOT_A_CALL
+        self.temperature: float | None = None
+        self.policy: LmCachePolicy | None = None
+        self.sample: int | None = None
+        self.role: str | None = None
+
+    def read_controls(self) -> None:
+        """Raises ValueError, naming the header and the fix."""
+        for name, raw in self._controls.items():
+            value = raw.decode(errors="replace").strip()
+            if name == _POLICY:
+                try:
+                    self.policy = LmCachePolicy(value)
+                except ValueError as error:
+                    raise ValueError(f"{name}: {error}") from None
+            elif name == _SAMPLE:
+                if not re.fullmatch("[0-9]{1,18}", value):
+                    raise ValueError(f"{name} is {value!r}; give a whole number from 0 up")
+                self.sample = int(value)
+            elif name == _ROLE:
+                self.role = value or None
+            else:
+                raise ValueError(f"unknown header {name}; use {', '.join(_CONTROLS)}")
+
+    def read_body(self, content: bytes) -> None:
+        api, body = self.api, _json_object(content)
+        if api is None or body is None or not api.is_call(body):
+            self.api = None
+            self.bypass = "body is not a JSON object" if body is None else _NOT_A_CALL
+            return
+        self.body = body
+        temperature = (gemini_config(body) if api is apis.GEMINI else body).get("temperature")
+        if api is apis.EMBEDDINGS:
+            self.temperature = 0  # Its repeats are not samples.
+        elif isinstance(temperature, int | float):
+            self.temperature = temperature
+        if state := api.state(body):
+            self.bypass = f"state on the server: {state}"
+        elif api is apis.GEMINI and self.streams and ("alt", "sse") not in self.address.query:
+            self.bypass = "stream without alt=sse"
+        else:
+            self.bypass = None
+
+    @property
+    def provider(self) -> str:
+        return self.api.provider if self.api else "http"
+
+    @property
+    def model(self) -> str:
+        if self.api is apis.GEMINI:
+            return self.fingerprint.rpartition("/")[2].rpartition(":")[0]
+        return as_text(self.body.get("model"))
+
+    @property
+    def streams(self) -> bool:
+        return self.body.get("stream") is True or self.fingerprint.endswith(apis.GEMINI_STREAM)
+
+    def draft(self, namespace: str) -> KeyDraft:
+        if self.bypass or not self.api:
+            raise UncacheableError(self.bypass)
+        base, query, _ = self.address
+        document = (self.request.method, base, query, self.headers, self.api.keyed(self.body))
+        return draft_for_json("http", document, namespace)
+
+    def record(self, sample: int) -> Record:
+        return {
+            "method": self.request.method,
+            "url": self.address.shown(),
+            "headers": shown_headers(self.headers),
+            "body": redact(self.body),
+            "sample": sample,
+        }
+
+    def accepts(self, answer: Answer, format: AnswerFormat) -> bool:
+        return type(answer) is HttpResponse
+
+
+def _json_object(content: bytes) -> Json | None:
+    try:
+        try:
+            body = from_json(content, allow_inf_nan=False)
+        except ValueError:  # The quicker parser refuses lone surrogates, which JavaScript sends.
+            body = json.loads(content.decode(), parse_constant=_refuse)
+    except (ValueError, RecursionError):
+        return None
+    return body if isinstance(body, dict) else None
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(constant)

@@ -1,0 +1,40 @@
+"""The responses that the cache makes itself: a stored answer, or a refusal."""
+
+import json
+
+import httpx2
+
+from lmcache.cache.entry import HttpResponse
+from lmcache.cache.outcome import CacheStatus
+
+_STATUS, _KEY, _REASON = _OUTCOME = "x-lmcache-status", "x-lmcache-key", "x-lmcache-reason"
+
+
+def replay(answer: HttpResponse, status: CacheStatus, key: str | None) -> httpx2.Response:
+    body = answer.body.encode(errors="replace")
+    headers = [(name, str(value)) for name, value in answer.headers.items()]
+    headers += (("content-length", str(len(body))), (_STATUS, status.value), (_KEY, key or ""))
+    return httpx2.Response(
+        answer.status, headers=httpx2.Headers(headers, "utf-8"), stream=httpx2.ByteStream(body)
+    )
+
+
+def refusal(code: int, kind: str, message: str, **more: str) -> httpx2.Response:
+    """An error in a shape that the OpenAI, Anthropic and Google clients all read."""
+    error = {"message": f"lmcache: {message}", "type": kind, "code": code, "status": kind.upper()}
+    headers = {"content-type": "application/json"}
+    if code < 500:
+        headers["x-should-retry"] = "false"
+    body = json.dumps({"type": "error", "error": error | more})
+    return httpx2.Response(code, headers=headers, content=body)
+
+
+def marked(
+    response: httpx2.Response, status: CacheStatus, key: str | None, reason: str | None = None
+) -> httpx2.Response:
+    """`response`, saying what this cache did, whatever another one further on has said."""
+    for name, value in zip(_OUTCOME, (status.value, key, reason), strict=True):
+        response.headers.pop(name, None)
+        if value:
+            response.headers[name] = value
+    return response
