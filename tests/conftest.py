@@ -1,10 +1,13 @@
+import itertools
 import os
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from lmcache import InMemoryLmCache, open_store
 from lmcache.cache.repeats import collapses
+from tests.redis_server import RedisServer, server_program
 
 settings.register_profile(
     "seeded",
@@ -15,7 +18,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-DURABLE_STORES = ["sqlite", "json"]
+DURABLE_STORES = ["sqlite", "json", "redis"]
+_prefixes = itertools.count()
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +33,29 @@ def isolated(tmp_path, monkeypatch):
     collapses.warned.clear()
 
 
+@pytest.fixture(scope="session")
+def needs_redis():
+    if not (server_program() and find_spec("redis")):
+        give_up = pytest.fail if os.environ.get("LMCACHE_TEST_NEEDS_REDIS") else pytest.skip
+        give_up("the Redis tests need redis-server on the PATH, and the redis extra")
+
+
+@pytest.fixture(scope="session")
+def redis_server(needs_redis):
+    """Shared by all tests: one that stops or configures a server starts its own."""
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture
+def redis_url(redis_server):
+    """An empty store on the shared server."""
+    return f"{redis_server.url}/0?prefix=test{next(_prefixes)}:"
+
+
 def _location(kind, request):
+    if kind == "redis":
+        return request.getfixturevalue("redis_url")
     folder = request.getfixturevalue("tmp_path")
     return str(folder / {"sqlite": "cache.sqlite", "json": "shards"}[kind])
 

@@ -201,7 +201,10 @@ class Call:
             sample=self.sample,
             known_cause=self._objection or (self._bypass and f"it is never cached: {self._bypass}"),
         )
-        return CacheMissError(message, key=self.key)
+        error = CacheMissError(message, key=self.key)
+        if notice := getattr(self._engine.access.store, "_notice_miss", None):
+            notice(error)  # The pytest plugin fails the test, even if its code swallows the error.
+        return error
 
     async def admit(self) -> None:
         """Comes before each request to the provider."""

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, TypeVar
 
@@ -43,9 +44,10 @@ blocked_loops: set[asyncio.AbstractEventLoop] = set()
 
 def run_sync(work: Coroutine[Any, Any, T]) -> T:
     """Runs `work` for a synchronous caller, always on one loop, which its clients may keep."""
-    try:
+    callers_loop = None
+    with suppress(RuntimeError):
         callers_loop = asyncio.get_running_loop()
-    except RuntimeError:
+    if callers_loop is None:
         return _result(_bridge.submit(work))
     blocked_loops.add(callers_loop)
     try:

@@ -1,9 +1,8 @@
 """A store of one JSON file for each entry, made to be read, diffed and committed."""
 
 import os
-import random
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import timedelta
 from typing import Self
@@ -11,7 +10,6 @@ from typing import Self
 from lmcache.cache.entry import LmCacheEntry, dump_entry
 from lmcache.cache.errors import DamagedEntryError, NewerEntryError
 from lmcache.cache.key import KEY_PATTERN, LmCacheKey
-from lmcache.cache.process import LOCK
 from lmcache.stores.disk import (
     INLINE_BYTES,
     WORKSPACE_FOLDER,
@@ -22,12 +20,13 @@ from lmcache.stores.disk import (
     repo_root,
 )
 from lmcache.stores.json_scratch import Scratch
+from lmcache.stores.size_limit import SizeLimit
 
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+_SHARD_NAME = "[0-9a-f]{2}"
 _REQUEST_LINE = b'\n  "request": '
 _FIELDS_BEFORE_REQUEST = len(LmCacheEntry.model_fields) - 1
-_EVICT_TO = 0.85
-_SCAN_EVERY = 0.1  # Of max_bytes written, on average.
+_WRITE_ATTEMPTS = 3
 
 
 class JsonShardLmCache(DiskStore):
@@ -51,8 +50,7 @@ class JsonShardLmCache(DiskStore):
             writers=4,
         )
         self._scratch = Scratch(self._root)
-        # Random, so that many short processes together scan as often as one long one.
-        self._bytes_until_scan = random.SystemRandom().uniform(0, _SCAN_EVERY) * (max_bytes or 0)
+        self._limit = SizeLimit(max_bytes) if max_bytes else None
 
     @classmethod
     def open_repo(
@@ -104,16 +102,24 @@ class JsonShardLmCache(DiskStore):
         return entry if len(entry.__pydantic_fields_set__) == _FIELDS_BEFORE_REQUEST else None
 
     def _put(self, key: LmCacheKey, entry: LmCacheEntry, replace: bool) -> LmCacheEntry | None:
-        data = dump_entry(entry, indent=2) + b"\n"
+        data = _file_of(entry)
         self._check_fits(len(data))
         winner = self._write(key, data, replace)
         self._scratch.end_claim(key)
         self._scratch.sweep_if_due()
-        if winner is None and self._max_bytes is not None:
-            self._keep_within(self._max_bytes, key, len(data))
+        if winner is None and self._limit and self._limit.is_due(len(data)):
+            with suppress(OSError):  # The entry is written, and a later write measures again.
+                sizes = self._sizes()
+                self._limit.enforce(sizes, lambda: self._oldest_first(sizes), self._delete, key)
         return winner
 
     def _write(self, key: LmCacheKey, data: bytes, replace: bool) -> LmCacheEntry | None:
+        for _ in range(_WRITE_ATTEMPTS - 1):
+            with suppress(FileNotFoundError):  # Its folder was cleared away in mid-write.
+                return self._write_once(key, data, replace)
+        return self._write_once(key, data, replace)
+
+    def _write_once(self, key: LmCacheKey, data: bytes, replace: bool) -> LmCacheEntry | None:
         path = self._path(key)
         with self._scratch.temp_file(key, data) as written:
             with suppress(FileExistsError):
@@ -132,31 +138,10 @@ class JsonShardLmCache(DiskStore):
                     os.replace(written, path)
                 return winner
 
-    def _keep_within(self, max_bytes: int, just_written: str, written_bytes: int) -> None:
-        with LOCK:
-            self._bytes_until_scan -= written_bytes
-            if self._bytes_until_scan > 0:
-                return
-            self._bytes_until_scan = max_bytes * _SCAN_EVERY
-        sizes = self._sizes()
-        total = sum(sizes.values())
-        if total > max_bytes:
-            for key in self._oldest_first(sizes.keys() - {just_written}):
-                if total <= max_bytes * _EVICT_TO:
-                    break
-                self._delete([key])
-                total -= sizes[key]
-        with LOCK:
-            self._bytes_until_scan -= max(0, max_bytes * _SCAN_EVERY - (max_bytes - total))
-
     def _sizes(self) -> dict[str, int]:
-        sizes = {}
-        for key in self._keys(""):
-            with suppress(FileNotFoundError):
-                sizes[key] = os.stat(self._path(key)).st_size
-        return sizes
+        return {key: self._size_of(LmCacheKey(key)) for key in self._keys("")}
 
-    def _oldest_first(self, keys: set[str]) -> list[LmCacheKey]:
+    def _oldest_first(self, keys: Iterable[str]) -> list[LmCacheKey]:
         created = {}
         for key in map(LmCacheKey, keys):
             try:
@@ -179,7 +164,7 @@ class JsonShardLmCache(DiskStore):
     def _keys(self, prefix: str) -> Iterator[str]:
         is_entry = re.compile(rf"{KEY_PATTERN}\.json").fullmatch
         for shard in _names_in(self._location):
-            if re.fullmatch("[0-9a-f]{2}", shard) and shard.startswith(prefix[:2]):
+            if re.fullmatch(_SHARD_NAME, shard) and shard.startswith(prefix[:2]):
                 with suppress(NotADirectoryError):
                     for name in _names_in(os.path.join(self._location, shard)):
                         if is_entry(name) and name.startswith(shard) and name.startswith(prefix):
@@ -190,6 +175,29 @@ class JsonShardLmCache(DiskStore):
 
     def _release(self, key: LmCacheKey, owner: str) -> None:
         self._scratch.release(key, owner)
+
+    def _exists(self) -> bool:
+        return os.path.isdir(self._root)
+
+    def _size_of(self, key: LmCacheKey) -> int:
+        with suppress(FileNotFoundError):
+            return os.stat(self._path(key)).st_size
+        return 0
+
+    def _size_for(self, entry: LmCacheEntry) -> int:
+        return len(_file_of(entry))
+
+    def _compact(self) -> None:
+        for shard in _names_in(self._location):
+            if re.fullmatch(_SHARD_NAME, shard):
+                with suppress(OSError):  # It is not empty.
+                    os.rmdir(self._root / shard)
+        with suppress(FileNotFoundError):
+            self._scratch.sweep()
+
+
+def _file_of(entry: LmCacheEntry) -> bytes:
+    return dump_entry(entry, indent=2) + b"\n"
 
 
 def _names_in(folder: str) -> list[str]:
