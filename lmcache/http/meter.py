@@ -31,6 +31,13 @@ class HttpMeter(BudgetMeter):
         return priced if cost.input_tokens or cost.output_tokens else cost
 
 
+class CommandMeter(HttpMeter):
+    """For the command line, where no prices can be given."""
+
+    def _advice_for_unpriced(self, model: str) -> str:
+        return "run without --budget-usd to call it"
+
+
 def _hides_usage(question: HttpQuestion) -> bool:
     asks_for_it = as_object(question.body.get("stream_options")).get("include_usage")
     return question.api is apis.CHAT and question.streams and not asks_for_it

@@ -7,6 +7,7 @@ import httpx2
 from lmcache.cache.entry import HttpResponse
 from lmcache.cache.outcome import CacheStatus
 
+REFUSAL = "lmcache_refusal"  # The extension that holds a refusal's message.
 _STATUS, _KEY, _REASON = _OUTCOME = "x-lmcache-status", "x-lmcache-key", "x-lmcache-reason"
 
 
@@ -26,7 +27,7 @@ def refusal(code: int, kind: str, message: str, **more: str) -> httpx2.Response:
     if code < 500:
         headers["x-should-retry"] = "false"
     body = json.dumps({"type": "error", "error": error | more})
-    return httpx2.Response(code, headers=headers, content=body)
+    return httpx2.Response(code, headers=headers, content=body, extensions={REFUSAL: message})
 
 
 def marked(

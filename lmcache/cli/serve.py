@@ -1,0 +1,77 @@
+"""`lmcache serve`."""
+
+import signal
+import sys
+import time
+from typing import Annotated, Literal
+
+import typer
+
+from lmcache.cli.options import StoreOption
+
+PolicyOption = Annotated[
+    str | None,
+    typer.Option(
+        "--policy",
+        metavar="POLICY",
+        help="read-write, read-only, cache-only, refresh or never. By default, the settings'.",
+    ),
+]
+RepeatsOption = Annotated[
+    Literal["same", "distinct"],
+    typer.Option("--repeats", help="With distinct, the nth identical request is the nth sample."),
+]
+NamespaceOption = Annotated[
+    str, typer.Option("--namespace", metavar="NAME", help="Keep these answers apart from others.")
+]
+IgnoreHeaderOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--ignore-header", metavar="NAME", help="Leave this header out of the key. Repeatable."
+    ),
+]
+
+
+def serve(
+    port: Annotated[
+        int,
+        typer.Option("--port", min=0, max=65535, metavar="N", help="0 is any free port."),
+    ] = 8417,
+    upstream: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--upstream",
+            metavar="NAME=URL",
+            help="Serve URL at /NAME. Repeatable. openai, anthropic and gemini are built in.",
+        ),
+    ] = None,
+    store: StoreOption = None,
+    policy: PolicyOption = None,
+    repeats: RepeatsOption = "same",
+    namespace: NamespaceOption = "",
+    ignore_header: IgnoreHeaderOption = None,
+) -> None:
+    """Run a caching proxy on this machine, for clients in any language."""
+    from lmcache.http.server import ProxyServer  # First: it names the extra if that is missing.
+
+    # isort: split
+    from lmcache.http.proxy import Proxy
+    from lmcache.http.transport import CachingTransport
+    from lmcache.http.upstreams import parse_upstreams, shown
+
+    upstreams = parse_upstreams(upstream or ())
+    transport = CachingTransport(
+        store, policy, namespace=namespace, repeats=repeats, ignore_headers=ignore_header or ()
+    )
+    received: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: received.append(number))
+    with ProxyServer(Proxy(transport, upstreams), port) as server:
+        lines = [f"  {server.url}/{name} -> {shown(url)}" for name, url in upstreams.items()]
+        print(f"lmcache is serving at {server.url}", *lines, sep="\n", flush=True)
+        while server.is_running and not received:
+            time.sleep(0.1)
+    if (report := transport.report()).roles:
+        print(report, file=sys.stderr)
+    if not received:
+        raise OSError("the proxy stopped by itself")
