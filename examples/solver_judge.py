@@ -15,6 +15,7 @@ from pathlib import Path
 from statistics import mean
 
 from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import from_json
 from rich.console import Console
 from rich.progress import track
 from stand_ins import guessing_lm
@@ -26,9 +27,9 @@ SOLVER_PROMPT = "Solve the problem in a few short steps. End with the answer as 
 JUDGE_PROMPT = 'Does the solution end in the expected answer? Reply as JSON: {"correct": boolean}.'
 
 
-class Problem(BaseModel, coerce_numbers_to_str=True):
-    question: str = Field(pattern=r"\S")
-    answer: str = Field(pattern=r"\S")
+class Problem(BaseModel, coerce_numbers_to_str=True, str_strip_whitespace=True):
+    question: str = Field(min_length=1)
+    answer: str = Field(min_length=1)
 
 
 class Verdict(BaseModel):
@@ -97,13 +98,13 @@ def read_problems(path: Path) -> list[Problem]:
     for number, line in enumerate(path.read_bytes().splitlines(), 1):
         try:
             if text := line.decode("utf-8-sig").strip():
-                problems.append(Problem.model_validate_json(text))
-        except UnicodeDecodeError:
-            raise ValueError(f"{path}, line {number}: save the file as UTF-8") from None
-        except ValidationError as error:
-            first = error.errors()[0]
-            why = ": ".join([*map(str, first["loc"]), first["msg"].replace("line 1 ", "")])
-            shape = '{"question": "...", "answer": "..."}'
+                problems.append(Problem.model_validate(from_json(text, allow_inf_nan=False)))
+        except ValueError as error:
+            why = str(error).replace("line 1 ", "")
+            if isinstance(error, ValidationError):
+                first = error.errors()[0]
+                why = ": ".join([*map(str, first["loc"]), first["msg"]])
+            shape = '{"question": "...", "answer": "..."}, as JSON in UTF-8'
             raise ValueError(f"{path}, line {number}: {why}; each line is {shape}") from None
     if not problems:
         raise ValueError(f"{path} has no problems in it")
