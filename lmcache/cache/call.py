@@ -110,8 +110,8 @@ class Call:
             series, self.series = self.series, None
         if series and self._engine.numbers and not self._keeps_sample:
             self._engine.numbers.give_back(series, self.sample)
-        if self._flight:
-            self._flight.failed = self._is_admitted and not was_cancelled
+        if self._flight and not was_cancelled:
+            self._flight.failed = self._is_admitted or self._store_failed
         if self._hold:
             self._hold.let_go()
 
@@ -167,7 +167,9 @@ class Call:
                 return None
             if flight.entry and not self._engine.objection(self._question, key, flight.entry):
                 return flight.entry
-            failed_leaders += flight.failed
+            # Another's budget says nothing about this call, but its own will refuse it too.
+            shares_refusal = self._engine.meter and flight.refused_by is self._engine.meter
+            failed_leaders += bool(flight.failed or shares_refusal)
         return await self._read(key)
 
     async def _claim(self, key: LmCacheKey, hold: Hold) -> LmCacheEntry | None:
@@ -176,6 +178,9 @@ class Call:
         is_nested = any(outer.is_claimed for outer in self._around.leading)
         pause, started = _FIRST_POLL_SECONDS, time.monotonic()
         while not self._store_failed:
+            # The slot comes first: calls that only queue here are left for other processes to take.
+            if self._engine.limiter:
+                await hold.take_slot(self._engine.limiter)
             try:
                 is_ours = store is None or await hold.claim(store, key)
             except Exception as error:
@@ -185,8 +190,11 @@ class Call:
                 return entry
             if is_nested and time.monotonic() - started > _NESTED_WAIT_SECONDS:
                 break
-            await asyncio.sleep(pause)
+            hold.give_slot_back()
+            await hold.wait_to_ask_again(pause)
             pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
+            if self._engine.limiter and (entry := await self._read(key)):
+                return entry  # An answer does not wait for a slot.
         return None
 
     async def _miss(self) -> CacheMissError:
@@ -211,7 +219,12 @@ class Call:
         if self._hold and self._engine.limiter:
             await self._hold.take_slot(self._engine.limiter)
         if self._engine.meter:
-            await self._engine.meter.admit(self._question)
+            try:
+                await self._engine.meter.admit(self._question)
+            except Exception:
+                if self._flight:
+                    self._flight.refused_by = self._engine.meter
+                raise
         self._is_admitted = True
 
     def inward(self) -> AbstractContextManager[None]:

@@ -19,6 +19,7 @@ class Flight:
         self.place = place
         self.entry: LmCacheEntry | None = None
         self.failed = False
+        self.refused_by: object = None  # The budget, if it did not admit the leader.
         self.is_claimed = False  # In the store, where other processes see it.
         self._give_up = give_up
         self._loop = asyncio.get_running_loop()

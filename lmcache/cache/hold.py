@@ -7,6 +7,7 @@ lets go for a call that nobody drives any more, such as a stream that was left h
 import asyncio
 import atexit
 import time
+from collections import defaultdict
 from concurrent.futures import Future, wait
 from contextlib import suppress
 
@@ -22,18 +23,19 @@ RENEW_SECONDS = 2.0
 IDLE_SECONDS = 5.0
 TICK_SECONDS = 0.5
 _EXIT_SECONDS = 1.0
+_POLLS_PER_SECOND = 1000  # For all of a process's waiting calls together.
 
 
 class Hold:
     def __init__(self) -> None:
         self.flight: Flight | None = None
-        self._claim: tuple[CoordinatedStore, LmCacheKey] | None = None
+        self.claimed: tuple[CoordinatedStore, LmCacheKey] | None = None
         self._limiter: Limiter | None = None
         self._loop = asyncio.get_running_loop()
         self._owner = owner()
         self._is_parked = False
-        self._active_at = self._renewed_at = time.monotonic()
-        self._renewal: asyncio.Task[None] | None = None
+        self._active_at = time.monotonic()
+        self._renewal: asyncio.Task[bool] | None = None
 
     def lead(self, flight: Flight) -> None:
         self.flight = flight
@@ -44,26 +46,38 @@ class Hold:
         if flight is None:  # It was let go while it waited: a claim now would not be renewed.
             return True
         # Noted first: if this is cancelled the claim may still be made, and must be released.
-        self._claim = (store, key)
+        self.claimed = (store, key)
         try:
             flight.is_claimed = await store.claim(key, self._owner, LEASE_SECONDS)
         except Exception:
-            self._claim = None
+            self.claimed = None
             raise
         if not flight.is_claimed:
-            self._claim = None
-        self._renewed_at = time.monotonic()
+            self.claimed = None
         return flight.is_claimed
+
+    async def wait_to_ask_again(self, seconds: float) -> None:
+        _keeper.waiting.add(self)
+        try:
+            await asyncio.sleep(max(seconds, len(_keeper.waiting) / _POLLS_PER_SECOND))
+        finally:
+            _keeper.waiting.discard(self)
 
     def claim_has_ended(self) -> None:
         if self._renewal is None:  # Else a renewal may bring it back, so it is still released.
-            self._claim = None
+            self.claimed = None
 
     async def take_slot(self, limiter: Limiter) -> None:
         if self._limiter is None:
             await limiter.acquire()
             self._limiter = limiter
             _keeper.watch(self)
+
+    def give_slot_back(self) -> None:
+        with LOCK:
+            limiter, self._limiter = self._limiter, None
+        if limiter:
+            limiter.release()
 
     def park(self, is_parked: bool) -> None:
         """A stream is parked from handing over an event until it is asked for the next."""
@@ -73,15 +87,14 @@ class Hold:
     def let_go(self) -> None:
         """Safe to call from any thread, and more than once."""
         with LOCK:
-            flight, claim, limiter = self.flight, self._claim, self._limiter
-            self.flight = self._claim = self._limiter = None
+            flight, claimed = self.flight, self.claimed
+            self.flight = self.claimed = None
             _keeper.holds.discard(self)
         if self._owner != owner():  # A forked child does not end what its parent holds.
             return
-        if limiter:
-            limiter.release()
-        if flight and claim:
-            _keeper.release(self, flight, *claim)
+        self.give_slot_back()
+        if flight and claimed:
+            _keeper.release(self, flight, *claimed)
         elif flight:
             flight.land()
 
@@ -91,26 +104,24 @@ class Hold:
             with suppress(Exception):  # A claim that stays runs out by itself.
                 async with asyncio.timeout(LEASE_SECONDS):
                     if self._renewal:
-                        await self._renewal
+                        await asyncio.wait([self._renewal])
                     await store.release(key, self._owner)
         finally:
             flight.land()
 
-    def tend(self, now: float) -> None:
+    def let_go_if_abandoned(self, now: float) -> None:
         if not (self._is_parked or self._loop in blocked_loops or not self._loop.is_running()):
             self._active_at = now
-        flight, claim = self.flight, self._claim
-        is_renewing = self._renewal is not None and not self._renewal.done()
-        is_due = now - self._renewed_at >= RENEW_SECONDS and not is_renewing
         if now - self._active_at >= IDLE_SECONDS or self._loop.is_closed():
             self.let_go()
-        elif flight and flight.is_claimed and claim and is_due:
-            self._renewed_at = now
-            self._renewal = asyncio.create_task(self._renew(*claim))
 
-    async def _renew(self, store: CoordinatedStore, key: LmCacheKey) -> None:
-        with suppress(Exception):  # The next renewal tries again.
-            await store.claim(key, self._owner, LEASE_SECONDS)
+    async def claim_again(self) -> None:
+        """The renewal for a store that has only the public protocol."""
+        flight, claimed = self.flight, self.claimed
+        if flight and flight.is_claimed and claimed:
+            store, key = claimed
+            self._renewal = asyncio.create_task(store.claim(key, self._owner, LEASE_SECONDS))
+            await self._renewal
 
 
 class _Keeper:
@@ -121,14 +132,17 @@ class _Keeper:
 
     def _reset(self) -> None:
         self.holds: set[Hold] = set()
+        self.waiting: set[Hold] = set()
         self._releases: set[Future[None]] = set()
+        self._renewals: dict[int, asyncio.Task[None]] = {}  # By the id of the store.
+        self._renewed_at = 0.0
         self._is_ticking = False
 
     def watch(self, hold: Hold) -> None:
         with LOCK:
             self.holds.add(hold)
             if not self._is_ticking:
-                self._thread.submit(self._tick())
+                self._thread.submit(self._start_ticking())
                 self._is_ticking = True
                 # Registered again so that it runs before the stores close, which were opened first.
                 atexit.unregister(self._let_all_go)
@@ -139,15 +153,41 @@ class _Keeper:
         self._releases.add(release)
         release.add_done_callback(self._releases.discard)
 
-    async def _tick(self) -> None:
+    async def _start_ticking(self) -> None:
+        asyncio.get_running_loop().call_later(TICK_SECONDS, self._tick)
+
+    def _tick(self) -> None:
+        # A timer and not a loop in a task, which a forked child or the exit would find pending.
+        now = time.monotonic()
         with LOCK:
             holds = list(self.holds)
             self._is_ticking = bool(holds)
+        if not holds:
+            return
+        asyncio.get_running_loop().call_later(TICK_SECONDS, self._tick)
         for hold in holds:
-            hold.tend(time.monotonic())
-        if holds:
-            loop = asyncio.get_running_loop()
-            loop.call_later(TICK_SECONDS, lambda: loop.create_task(self._tick()))
+            hold.let_go_if_abandoned(now)
+        if now - self._renewed_at >= RENEW_SECONDS:
+            self._renewed_at = now
+            self._start_renewals()
+
+    def _start_renewals(self) -> None:
+        by_store: dict[int, dict[Hold, tuple[CoordinatedStore, LmCacheKey]]] = defaultdict(dict)
+        for hold in list(self.holds):
+            if claimed := hold.claimed:
+                by_store[id(claimed[0])][hold] = claimed
+        for store_id, claims in by_store.items():
+            if store_id not in self._renewals:
+                self._renewals[store_id] = asyncio.create_task(self._renew(claims))
+
+    async def _renew(self, claims: dict[Hold, tuple[CoordinatedStore, LmCacheKey]]) -> None:
+        store, _ = next(iter(claims.values()))
+        with suppress(Exception):  # The next renewal tries again.
+            if renew_together := getattr(store, "_renew", None):
+                await renew_together([key for _, key in claims.values()], owner(), LEASE_SECONDS)
+            else:
+                await asyncio.gather(*map(Hold.claim_again, claims), return_exceptions=True)
+        del self._renewals[id(store)]
 
     def _let_all_go(self) -> None:
         """So that the next run need not wait for this one's claims to run out."""

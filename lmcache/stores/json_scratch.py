@@ -48,10 +48,16 @@ class Scratch:
     def claim(self, key: str, owner: str, seconds: float) -> bool:
         """A claim is a file with its length and owner, and runs from its modification time."""
         path, content = self._path(key, "claim"), f"{seconds} {owner}".encode()
-        with suppress(FileExistsError):
+        try:
             self._create(path, content)
             return True
-        held = self._read_claim(key)
+        except FileExistsError:
+            held = self._read_claim(key)
+        except OSError:
+            with suppress(OSError):  # A full disk takes the file and refuses its content.
+                if not os.path.getsize(path):
+                    os.unlink(path)
+            raise
         if held and held.is_live and held.owner == owner:
             with self.temp_file(key, content) as renewed:
                 os.replace(renewed, path)
@@ -60,6 +66,11 @@ class Scratch:
             return False
         self._remove_dead_claim(key)
         return self.claim(key, owner, seconds)
+
+    def extend(self, key: str) -> None:
+        """If another took the claim over, this lengthens theirs, but only while this call runs."""
+        with suppress(FileNotFoundError):
+            os.utime(self._path(key, "claim"))
 
     def release(self, key: str, owner: str) -> None:
         held = self._read_claim(key)

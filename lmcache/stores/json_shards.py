@@ -173,6 +173,10 @@ class JsonShardLmCache(DiskStore):
     def _claim(self, key: LmCacheKey, owner: str, seconds: float) -> bool:
         return self._scratch.claim(key, owner, seconds)
 
+    def _extend(self, keys: list[LmCacheKey], owner: str, seconds: float) -> None:
+        for key in keys:
+            self._scratch.extend(key)
+
     def _release(self, key: LmCacheKey, owner: str) -> None:
         self._scratch.release(key, owner)
 

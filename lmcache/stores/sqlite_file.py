@@ -1,9 +1,8 @@
-"""One SQLite file's connections: opened late, never waiting long, closed before a fork or exit."""
+"""One SQLite file's connections: opened late, never waiting long, and closed at exit."""
 
 import os
 import sqlite3
 import sys
-import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
@@ -11,19 +10,25 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from lmcache.cache.process import on_fork
+from lmcache.cache.process import LOCK, on_fork
 from lmcache.stores import sqlite_schema
-from lmcache.stores.disk import WouldWaitError, create_private_file, make_store_folder
+from lmcache.stores.disk import WouldWaitError
+from lmcache.stores.sqlite_handle import Handle, create_database
 
 T = TypeVar("T")
 
 BUSY_SECONDS = 5.0
 _PAGE_BYTES = 4096
 _WAL_PAGES = 1000
+# Hits go on for this long from a file that was deleted: to look each time would slow them.
+_TRUST_SECONDS = 0.05
+_CANNOT_MAKE_FILES = (
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_READONLY,
+)
 
-# Closing any handle to a file drops all of this process's locks on it. So a new file's own handle
-# is closed before any connection can have one. This lock also guards `_files` over a fork.
-_opening = threading.RLock()
 _files: "weakref.WeakSet[SqliteFile]" = weakref.WeakSet()
 
 
@@ -57,24 +62,11 @@ class _Patience:
 
 
 def is_busy(error: Exception) -> bool:
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    return code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
+    return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 
 
-class _Handle:
-    """A connection, and the lock that gives it to one thread at a time."""
-
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
-        self.patience = _Patience()
-        self.connection: sqlite3.Connection | None = None
-        self.opened: tuple[int, ...] | None = None  # Which file it was.
-
-    def close(self) -> None:
-        with self.lock:
-            connection, self.connection = self.connection, None
-            if connection:
-                connection.close()
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 class SqliteFile:
@@ -82,14 +74,14 @@ class SqliteFile:
 
     def __init__(self, path: Path, max_bytes: int | None) -> None:
         self.path = path
-        self._name = str(path)
         # The log counts towards a small store's size too.
         self._wal_pages = min(_WAL_PAGES, max(16, (max_bytes or 2**40) // _PAGE_BYTES // 8))
-        self._points, self._scans, self._writer = _Handle(), _Handle(), _Handle()
-        self._is_frozen = False
+        self._points, self._scans, self._writer = Handle(path), Handle(path), Handle(path)
+        self._read_patience, self._write_patience = _Patience(), _Patience()
+        self._trusted_until = 0.0
         self._closes_in: int | None = None
         self._unwritten_hits: dict[str, int] = {}
-        with _opening:
+        with LOCK:
             _files.add(self)
 
     def row_at_once(self, query: str, parameters: tuple[object, ...]) -> Any:
@@ -101,8 +93,10 @@ class SqliteFile:
             if handle.connection is None:
                 raise WouldWaitError
             row = handle.connection.execute(query, parameters).fetchone()
-            if row is None and handle.opened != self._identity():
-                raise WouldWaitError
+            if row is None or time.monotonic() > self._trusted_until:
+                if not handle.is_current():
+                    raise WouldWaitError
+                self._trusted_until = time.monotonic() + _TRUST_SECONDS
             return row
         finally:
             handle.lock.release()
@@ -122,18 +116,16 @@ class SqliteFile:
 
         return self._read(self._scans, in_snapshot)
 
-    def _read(self, handle: _Handle, work: Callable[[sqlite3.Connection], T]) -> T | None:
+    def _read(self, handle: Handle, work: Callable[[sqlite3.Connection], T]) -> T | None:
         def attempt() -> T | None:
-            identity = self._identity()
-            if handle.opened != identity:
+            if handle.connection and not handle.is_current():
                 handle.close()
-            if identity is not None and handle.connection is None:
-                handle.connection = self._open_reader()
-                handle.opened = self._identity() if self._is_frozen else identity
+            if handle.connection is None and self.exists():
+                self._open_reader(handle)
             return work(handle.connection) if handle.connection else None
 
         with handle.lock:
-            return handle.patience.retry(attempt)
+            return self._read_patience.retry(attempt)
 
     @contextmanager
     def writer(self, seconds: float = BUSY_SECONDS) -> Iterator[sqlite3.Connection]:
@@ -141,67 +133,52 @@ class SqliteFile:
         handle = self._writer
         with handle.lock:
             # If the file was deleted or replaced, what is written to the old one would be lost.
-            if handle.opened != self._identity():
+            if handle.connection and not handle.is_current():
                 handle.close()
-            if handle.connection is None:
-                handle.connection = handle.patience.retry(self._open_writer, seconds)
-            yield handle.connection
+            yield handle.connection or self._write_patience.retry(self._open_writer, seconds)
 
     @contextmanager
     def transaction(self, seconds: float = BUSY_SECONDS) -> Iterator[sqlite3.Connection]:
         with self.writer(seconds) as connection:
-            self._writer.patience.retry(lambda: connection.execute("BEGIN IMMEDIATE"), seconds)
+            self._write_patience.retry(lambda: connection.execute("BEGIN IMMEDIATE"), seconds)
             with connection:
                 yield connection
 
     def exists(self) -> bool:
-        return self._identity() is not None
-
-    def _identity(self) -> tuple[int, ...] | None:
         try:
-            status = os.stat(self._name)
+            os.stat(self.path)
         except FileNotFoundError:
-            return None
-        if self._is_frozen:  # Such a connection sees no change, so any change is a new file.
-            return status.st_dev, status.st_ino, status.st_mtime_ns, status.st_size
-        return status.st_dev, status.st_ino
+            return False
+        return True
 
-    def _connect(self, options: str) -> sqlite3.Connection:
-        with _opening:
-            self._close_with_process()
-            return sqlite3.connect(
-                f"{self.path.as_uri()}?{options}",
-                uri=True,
-                timeout=0,
-                isolation_level=None,
-                check_same_thread=False,
-            )
-
-    def _open_reader(self) -> sqlite3.Connection | None:
+    def _open_reader(self, handle: Handle) -> None:
         # Even a reader of a WAL database makes two files beside it, and only one that may write
         # removes them. Where that cannot be done and there is no log, the file is read as it is.
         is_writable = os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
-        self._is_frozen = not is_writable and not os.path.exists(f"{self._name}-wal")
-        connection = self._connect("immutable=1" if self._is_frozen else "mode=rw")
         try:
+            self._connect_reader(handle, frozen=not is_writable and not handle.has_log())
+        except sqlite3.OperationalError as error:
+            if not self.exists():
+                return
+            if _code(error) not in _CANNOT_MAKE_FILES or handle.has_log():
+                raise
+            self._connect_reader(handle, frozen=True)  # As on a full disk.
+
+    def _connect_reader(self, handle: Handle, frozen: bool) -> None:
+        self._close_with_process()
+        with handle.opening(frozen=frozen) as connection:
             connection.execute("PRAGMA query_only = ON")
-            if sqlite_schema.has_tables(connection, self.path):
-                return connection
-        except BaseException:
-            connection.close()
-            raise
-        connection.close()
-        return None
+            has_tables = sqlite_schema.has_tables(connection, self.path)
+        if not has_tables:
+            handle.close()
 
     def _open_writer(self) -> sqlite3.Connection:
-        make_store_folder(self.path.parent)
-        with _opening, suppress(FileExistsError):
-            create_private_file(self.path, b"")
+        create_database(self.path)
         if not os.access(self.path, os.W_OK):
             raise sqlite3.OperationalError("the file is read-only")
-        self._writer.opened = self._identity()
-        connection = self._connect("mode=rw")
-        try:
+        self._close_with_process()
+        self._trusted_until = 0.0
+        with self._writer.opening() as connection:
             is_new = not sqlite_schema.has_tables(connection, self.path)
             if is_new:
                 connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
@@ -214,9 +191,6 @@ class SqliteFile:
                 with connection:
                     if not sqlite_schema.has_tables(connection, self.path):
                         sqlite_schema.create_tables(connection)
-        except BaseException:
-            connection.close()
-            raise
         return connection
 
     def count_hit(self, key: str) -> bool:
@@ -230,7 +204,7 @@ class SqliteFile:
         """Counts are not worth a long wait or a fault: those that cannot be written are dropped."""
         hits, self._unwritten_hits = self._unwritten_hits, {}
         with suppress(Exception):
-            if hits and self.exists() and not self._is_frozen:
+            if hits and self.exists() and not self._points.is_frozen:
                 with self.transaction(seconds=0.5) as connection:
                     sqlite_schema.add_hits(connection, hits.copy())
 
@@ -241,7 +215,7 @@ class SqliteFile:
         self._scans.close()
         with self._writer.lock:
             connection = self._writer.connection
-            if connection and self._writer.opened == self._identity():
+            if connection and self._writer.is_current():
                 with suppress(sqlite3.Error):
                     connection.execute("PRAGMA busy_timeout = 500")
                     connection.execute("PRAGMA wal_checkpoint(FULL)")
@@ -254,39 +228,15 @@ class SqliteFile:
             self._closes_in = os.getpid()
             helpers.Finalize(self, _close_if_alive, [weakref.ref(self)], exitpriority=0)
 
-    def _handles(self) -> tuple[_Handle, ...]:
-        return self._points, self._scans, self._writer
-
 
 def _close_if_alive(reference: "weakref.ref[SqliteFile]") -> None:
     if file := reference():
         file.close()
 
 
-_held_over_fork: list[_Handle] = []
-
-
-def _close_all_for_fork() -> None:
-    """SQLite's locks and its record of them do not survive a fork, so no connection may."""
-    with _opening:
-        handles = [handle for file in _files for handle in file._handles()]
-    for handle in handles:
-        handle.lock.acquire()
-        _held_over_fork.append(handle)
-        handle.close()
-    _opening.acquire()
-
-
-def _resume_after_fork() -> None:
-    _opening.release()
-    while _held_over_fork:
-        _held_over_fork.pop().lock.release()
-
-
-def _resume_in_child() -> None:
-    _resume_after_fork()
+def _leave_hits_to_the_parent() -> None:
     for file in _files:
-        file._unwritten_hits = {}  # The parent writes its own.
+        file._unwritten_hits = {}
 
 
-on_fork(before=_close_all_for_fork, in_parent=_resume_after_fork, in_child=_resume_in_child)
+on_fork(in_child=_leave_hits_to_the_parent)
