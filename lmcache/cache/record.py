@@ -17,6 +17,7 @@ Record = Mapping[str, Any]
 
 DIGESTS_ONLY = "digests_only"
 _TURN_FIELDS = ("messages", "input", "contents")
+_CALL_ID_FIELDS = ("id", "call_id", "tool_call_id", "tool_use_id")
 
 _SECRET_NAME = (
     r"(?:[\w-]*(?:authorization|api[-_]?key|secret|password|cookie|credentials?|signature)"
@@ -36,6 +37,10 @@ def digest(value: object) -> str:
     return f"blake3:{blake3(b''.join(out)).hexdigest(16)}"
 
 
+def is_digest(value: object) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch("blake3:[0-9a-f]{32}", value))
+
+
 def redact(value: Any, name: str = "") -> Any:
     """`value` with a digest in place of each credential. `name` is the field that holds it."""
     if isinstance(value, str):
@@ -46,6 +51,8 @@ def redact(value: Any, name: str = "") -> Any:
         return value
     if name.lower().endswith("headers"):
         return {header: digest(item) for header, item in value.items()}
+    if name.lower().endswith("secrets") and isinstance(value.get("value"), str):
+        value = value | {"value": digest(value["value"])}
     # The names under "properties" are a schema's own, and describe values without holding any.
     return {
         field: redact(item, "" if name == "properties" else field) for field, item in value.items()
@@ -69,15 +76,48 @@ def digests_only(record: Record) -> dict[str, Any]:
     """Enough to name the field or the message in which two requests differ, and no more."""
     if DIGESTS_ONLY in record:
         return dict(record)
-    turns = turns_field(record)
+    sample = {"sample": record["sample"]} if "sample" in record else {}
+    record = comparable(record)
+    turns, fields = turns_field(record), fields_of(record)
     kept: dict[str, Any] = {
         name: [digest(turn) for turn in item] if name == turns else digest(item)
-        for name, item in fields_of(record).items()
+        for name, item in fields.items()
     }
-    if "body" in record:
+    if isinstance(fields.get("model"), str):  # The entry names it anyway.
+        kept["model"] = fields["model"]
+    if fields is not record:
         kept = {name: kept if name == "body" else digest(item) for name, item in record.items()}
-    sample = {"sample": record["sample"]} if "sample" in record else {}
     return kept | sample | {DIGESTS_ONLY: True}
+
+
+def comparable(record: Record) -> dict[str, Any]:
+    """What two requests are compared by: no sample or continuation, and tool calls by position."""
+    kept = {name: item for name, item in record.items() if name not in ("sample", "continuation")}
+    if turns := turns_field(kept):
+        fields = {**fields_of(kept), turns: _number_calls(fields_of(kept)[turns], {})}
+        return kept | ({"body": fields} if is_http(kept) else fields)
+    return kept
+
+
+def _number_calls(value: Any, numbers: dict[str, str]) -> Any:
+    if isinstance(value, list):
+        return [_number_calls(item, numbers) for item in value]
+    if not isinstance(value, dict):
+        return value
+    defines = value.get("type") in ("tool_call", "function", "tool_use", "function_call")
+    call_id = value.get("call_id", value.get("id"))
+    if defines and isinstance(call_id, str):
+        numbers.setdefault(call_id, f"(call {len(numbers) + 1})")
+    return {
+        name: numbers.get(item, item)
+        if name in _CALL_ID_FIELDS and isinstance(item, str)
+        else _number_calls(item, numbers)
+        for name, item in value.items()
+    }
+
+
+def is_http(record: Record) -> bool:
+    return "url" in record
 
 
 def fields_of(record: Record) -> Record:
@@ -94,21 +134,26 @@ def turns_field(record: Record) -> str | None:
 
 SKETCH_BYTES = 64
 _SKETCH_WINDOW = 1024
+_SKETCH_LINES = 100
 
 
 def sketch(record: Record) -> int:
     """512 bits in which similar requests differ little, to shortlist entries for a miss diff.
 
-    Each field, each message, and each word near the ends of the conversation flips one bit.
+    Each field and each message flips one bit. So do the lines of the first two messages and of the
+    last, and the words near their ends.
     """
     name = turns_field(record)
     fields = fields_of(record)
     turns = [jsontext.dump(turn) for turn in fields[name]] if name else []
-    others = [jsontext.dump(item) for field, item in fields.items() if field != name]
-    features = {*turns, *others}
+    skipped = (name, "continuation", "sample")
+    others = [jsontext.dump(item) for field, item in fields.items() if field not in skipped]
+    features = {*turns, *others, jsontext.dump(["sample", record.get("sample", 0)])}
     for data in {*turns[:2], *turns[-1:]} or others:
         words = data[:_SKETCH_WINDOW] + b" " + data[-_SKETCH_WINDOW:]
         features.update(words.replace(b"\\n", b" ").split())
+        if len(data) > 2 * _SKETCH_WINDOW:
+            features.update(data.split(b"\\n", _SKETCH_LINES))
     bits = 0
     for feature in features:
         bits ^= 1 << (crc32(feature) % (8 * SKETCH_BYTES))

@@ -10,6 +10,7 @@ import typer
 
 from lmcache.cache.errors import LmCacheError
 from lmcache.cache.report import printable
+from lmcache.cli import looking, moving, removing, stats
 from lmcache.cli.options import StoreOption
 from lmcache.lm.errors import LmError
 
@@ -20,6 +21,20 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+for _command in (
+    stats.stats,
+    looking.ls,
+    looking.show,
+    looking.why,
+    removing.rm,
+    removing.prune,
+    removing.clear,
+    moving.export,
+    moving.import_,
+    moving.copy,
+    moving.verify,
+):
+    app.command(_command.__name__.rstrip("_"))(_command)
 
 
 @app.callback(invoke_without_command=True)

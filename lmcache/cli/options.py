@@ -13,3 +13,12 @@ StoreOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+ProviderOption = Annotated[
+    str | None, typer.Option("--provider", metavar="NAME", help="Only this provider's entries.")
+]
+ModelOption = Annotated[
+    str | None, typer.Option("--model", metavar="NAME", help="Only this model's entries.")
+]
+RoleOption = Annotated[
+    str | None, typer.Option("--role", metavar="NAME", help="Only this role's entries.")
+]

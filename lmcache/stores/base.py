@@ -1,22 +1,26 @@
 """What the built-in stores share: the async interface, over a few blocking primitives."""
 
+import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Hashable, Iterator
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Sequence
 from datetime import timedelta
 from itertools import islice
 from typing import Any, Self, TypeVar
 
-from lmcache.cache.entry import LmCacheEntry, with_fields
+from lmcache.cache.entry import LmCacheEntry, dump_entry, with_fields
 from lmcache.cache.errors import DamagedEntryError, LmCacheError, NewerEntryError, UncacheableError
 from lmcache.cache.key import LmCacheKey
 from lmcache.cache.record import digests_only
+from lmcache.cache.scan import Found
 from lmcache.lm.frozen import freeze
 from lmcache.stores.workers import Lane
 
 T = TypeVar("T")
 
 _KEYS_PER_BATCH = 1000
+# A batch of reads ends by time, which bounds its memory and its hold on a reader alike.
+_BATCH_SECONDS = 0.02
 
 
 class BaseStore(ABC):
@@ -24,9 +28,11 @@ class BaseStore(ABC):
 
     The engine also uses `_place`, `_lookup`, and where a subclass has them, `_peek` (a read that
     never waits or raises) and `_count_hit`. `_location` is how the store is named to people.
+    `lmcache.manage` uses `_read_some`, and the primitives from `_exists` on.
     """
 
     _failures: tuple[type[Exception], ...] = (OSError,)
+    _counts_hits = False
 
     def __init__(
         self,
@@ -121,6 +127,22 @@ class BaseStore(ABC):
         """Like `get`, but it returns an expired entry and raises for an unusable one."""
         return await self._reading(self._get, key, False)
 
+    async def _read_some(self, keys: Sequence[LmCacheKey], full: bool) -> list[Found]:
+        """What is under the first few of `keys`, and at least one."""
+        await asyncio.sleep(0)  # A store in memory would otherwise never give the loop a turn.
+        return await self._reading(self._get_some, keys, full)
+
+    def _get_some(self, keys: Sequence[LmCacheKey], full: bool) -> list[Found]:
+        found, until = [], time.monotonic() + _BATCH_SECONDS
+        for key in keys:
+            try:
+                found.append(Found(key, self._get(key, full)))
+            except (DamagedEntryError, NewerEntryError) as fault:
+                found.append(Found(key, None, fault))
+            if time.monotonic() > until:
+                break
+        return found
+
     async def _reading(self, job: Callable[..., T], *arguments: Any) -> T:
         return await self._readers.run(self._translated, job, arguments)
 
@@ -141,9 +163,12 @@ class BaseStore(ABC):
             raise TypeError(f"a {type(entry).__name__} cannot be stored; give an LmCacheEntry")
         if entry.ttl is None and self._ttl is not None:
             entry = with_fields(entry, ttl=self._ttl)
-        if entry.request is not None and not self._keep_requests:
-            entry = with_fields(entry, request=freeze(digests_only(entry.request)))
-        return self._put(key, entry, replace)
+        return self._put(key, self._as_kept(entry), replace)
+
+    def _as_kept(self, entry: LmCacheEntry) -> LmCacheEntry:
+        if entry.request is None or self._keep_requests:
+            return entry
+        return with_fields(entry, request=freeze(digests_only(entry.request)))
 
     def _check_fits(self, size: int) -> None:
         if self._max_bytes is not None and size > self._max_bytes:
@@ -155,7 +180,9 @@ class BaseStore(ABC):
         except DamagedEntryError as error:
             raise self._damaged(key, str(error)) from None
         except NewerEntryError as error:
-            raise NewerEntryError(f"entry {key[:8]} in {self._location}: {error}") from None
+            raise NewerEntryError(
+                f"entry {key[:8]} in {self._location} is too new: {error}"
+            ) from None
         if entry.key != key:
             raise self._damaged(key, f"it is the entry of key {entry.key[:8]}")
         return entry
@@ -195,3 +222,33 @@ class BaseStore(ABC):
 
     def _close(self) -> None:  # noqa: B027
         """For the stores that keep something open."""
+
+    def _exists(self) -> bool:
+        """False until a write has made the file or folder."""
+        return True
+
+    def _size_of(self, key: LmCacheKey) -> int:
+        """The bytes that a stored entry takes, as `max_bytes` counts them."""
+        entry = self._get_some([key], True)[0].entry
+        return self._size_for(entry) if entry else 0
+
+    def _size_for(self, entry: LmCacheEntry) -> int:
+        """The bytes that `entry` would take, or the fewest that it might."""
+        return len(dump_entry(entry))
+
+    def _room(self) -> int | None:
+        """The bytes that can be written before anything is evicted, if there is a limit."""
+        if self._max_bytes is None:
+            return None
+        return self._max_bytes - sum(self._size_of(LmCacheKey(key)) for key in self._keys(""))
+
+    def _hits_of(self, key: LmCacheKey) -> int:
+        """For the stores that set `_counts_hits`."""
+        return 0
+
+    def _restore(self, entries: list[LmCacheEntry], replace: bool) -> int:
+        """Writes entries as they are, given that there is room. Returns how many it wrote."""
+        return sum(self._put(LmCacheKey(each.key), each, replace) is None for each in entries)
+
+    def _compact(self) -> None:  # noqa: B027
+        """Gives back the space of deleted entries."""

@@ -1,5 +1,6 @@
 """A store in this process's memory."""
 
+import sys
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -12,12 +13,13 @@ from lmcache.cache.entry import LmCacheEntry, check_entry_size, dump_entry, with
 from lmcache.cache.key import LmCacheKey
 from lmcache.cache.process import LOCK
 from lmcache.lm.frozen import freeze
+from lmcache.lm.value import Value
 from lmcache.stores.base import BaseStore
 
 T = TypeVar("T")
 
-# What the objects of one entry take beyond their text, as tracemalloc measures it.
-_OBJECT_BYTES = 3500
+# What an entry takes beyond its answer and its request, as tracemalloc measures it.
+_ENTRY_BYTES = 2800
 
 
 @dataclass(slots=True)
@@ -30,6 +32,8 @@ class _Slot:
 
 class InMemoryLmCache(BaseStore):
     """Past `max_bytes`, the least recently used entries go first."""
+
+    _counts_hits = True
 
     def __init__(
         self,
@@ -73,17 +77,15 @@ class InMemoryLmCache(BaseStore):
         return with_fields(slot.entry, request=request)
 
     def _put(self, key: LmCacheKey, entry: LmCacheEntry, replace: bool) -> LmCacheEntry | None:
-        request = None if entry.request is None else jsontext.dump(entry.request)
-        size = len(dump_entry(entry, request=False)) + len(request or b"") + _OBJECT_BYTES
-        check_entry_size(size)
-        self._check_fits(size)
+        slot = _to_slot(entry)
+        self._check_fits(slot.size)
         with LOCK:
             self._claims.pop(key, None)
             if winner := self._winner(lambda: self._get(key, False), replace):
                 return winner
             self._delete([key])
-            self._slots[key] = _Slot(with_fields(entry, request=None), request, size)
-            self._size += size
+            self._slots[key] = slot
+            self._size += slot.size
             while self._max_bytes is not None and self._size > self._max_bytes:
                 self._size -= self._slots.popitem(last=False)[1].size
         return None
@@ -112,3 +114,32 @@ class InMemoryLmCache(BaseStore):
         with LOCK:
             if key in self._claims and self._claims[key][0] == owner:
                 del self._claims[key]
+
+    def _size_of(self, key: LmCacheKey) -> int:
+        return slot.size if (slot := self._slots.get(key)) else 0
+
+    def _size_for(self, entry: LmCacheEntry) -> int:
+        return _to_slot(entry).size
+
+    def _hits_of(self, key: LmCacheKey) -> int:
+        return slot.hits if (slot := self._slots.get(key)) else 0
+
+
+def _to_slot(entry: LmCacheEntry) -> _Slot:
+    request = None if entry.request is None else jsontext.dump(entry.request)
+    # An entry is held to the limits of the other stores, so that it can be copied to them.
+    check_entry_size(len(dump_entry(entry, request=False)) + len(request or b""))
+    size = _ENTRY_BYTES + _memory_of(entry.response) + len(request or b"")
+    return _Slot(with_fields(entry, request=None), request, size)
+
+
+def _memory_of(value: object) -> int:
+    """Log-probabilities, or text with one emoji, take four to six times their length as JSON."""
+    if isinstance(value, Value):
+        return _memory_of(value.__dict__) + sys.getsizeof(value.__pydantic_fields_set__) + 80
+    if isinstance(value, dict):
+        return sys.getsizeof(value) + sum(map(_memory_of, value.values()))
+    if isinstance(value, list | tuple):
+        return sys.getsizeof(value) + sum(map(_memory_of, value))
+    is_shared = value is None or (isinstance(value, int) and 0 <= value <= 256)
+    return 0 if is_shared else sys.getsizeof(value)

@@ -190,6 +190,11 @@ class RedisLmCache(BaseStore):
         life = max(1, math.ceil(seconds * 1000))
         return bool(self._link.command(name, "EVAL", _CLAIM, 1, name, owner, life))
 
+    def _extend(self, keys: list[LmCacheKey], owner: str, seconds: float) -> None:
+        # Should another have taken a claim over, this lengthens theirs while this call runs.
+        life = math.ceil(seconds * 1000)
+        self._commands([("PEXPIRE", f"{self._name(key)}:claim", life) for key in keys])
+
     def _release(self, key: LmCacheKey, owner: str) -> None:
         name = f"{self._name(key)}:claim"
         self._link.command(name, "EVAL", _RELEASE, 1, name, owner)

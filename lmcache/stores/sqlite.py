@@ -4,7 +4,7 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, NamedTuple, Self
@@ -13,9 +13,11 @@ from zlib import crc32
 from lmcache.cache.entry import LmCacheEntry, check_entry_size, dump_entry, with_fields
 from lmcache.cache.errors import LmCacheError
 from lmcache.cache.key import LmCacheKey
-from lmcache.cache.record import SKETCH_BYTES, sketch
+from lmcache.cache.nearest import Search, Shortlist
+from lmcache.cache.record import SKETCH_BYTES, digests_only, sketch
+from lmcache.cache.scan import Found
 from lmcache.lm.frozen import freeze
-from lmcache.stores import sqlite_requests
+from lmcache.stores import sqlite_requests, sqlite_upkeep
 from lmcache.stores.disk import (
     INLINE_BYTES,
     WORKSPACE_FOLDER,
@@ -27,6 +29,7 @@ from lmcache.stores.disk import (
 )
 from lmcache.stores.sqlite_file import SqliteFile, is_busy
 from lmcache.stores.sqlite_requests import SplitRequest
+from lmcache.stores.sqlite_upkeep import used_bytes
 
 FILE_NAME = "lm-cache.sqlite"
 
@@ -47,12 +50,14 @@ class Row(NamedTuple):
     columns: dict[str, object]
     request: SplitRequest | None
     size: int
+    own_size: int  # Less the pieces of its request, which other entries may share.
 
 
 class SqliteLmCache(DiskStore):
     """Entries are kept until pruned, unless `ttl` or `max_bytes` (oldest out first) is given."""
 
     _failures = (OSError, sqlite3.Error)
+    _counts_hits = True
 
     def __init__(
         self,
@@ -116,6 +121,16 @@ class SqliteLmCache(DiskStore):
             return self._file.read(lambda db: self._whole(db, key))
         return self._answer(key, self._file.row(_ANSWER, (key,)))
 
+    def _get_some(self, keys: Sequence[LmCacheKey], full: bool) -> list[Found]:
+        """One bad page must not keep the other entries from being checked or saved."""
+        for attempt in (keys, keys[:1]):
+            try:
+                return super()._get_some(attempt, full)
+            except sqlite3.DatabaseError as error:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_CORRUPT:
+                    raise
+        return [Found(keys[0], None, self._damaged(keys[0], "its part of the file is corrupt"))]
+
     def _answer(self, key: str, row: Any) -> LmCacheEntry | None:
         if row is None:
             return None
@@ -166,7 +181,8 @@ class SqliteLmCache(DiskStore):
             if winner := self._winner(lambda: self._answer(key, stored), replace):
                 return winner
             delete_entry(db, key)
-        columns = row.columns | {"link": row.request and sqlite_requests.write(db, row.request)}
+        link, added = sqlite_requests.write(db, row.request) if row.request else (None, 0)
+        columns = row.columns | {"link": link, "size": row.own_size + added}
         db.execute(
             f"INSERT INTO entries ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})",
             tuple(columns.values()),
@@ -219,6 +235,42 @@ class SqliteLmCache(DiskStore):
     def _close(self) -> None:
         self._file.close()
 
+    def _exists(self) -> bool:
+        return self._file.exists()
+
+    def _size_of(self, key: LmCacheKey) -> int:
+        query = "SELECT length(body) + ifnull(length(outline), 0) FROM entries WHERE key = ?"
+        return int((self._file.row(query, (key,)) or [0])[0])
+
+    def _size_for(self, entry: LmCacheEntry) -> int:
+        return to_row(entry.key, entry).own_size  # At least: `_restore` holds the exact limit.
+
+    def _room(self) -> int | None:
+        return self._max_bytes and self._max_bytes - (self._file.read(used_bytes) or 0)
+
+    def _restore(self, entries: list[LmCacheEntry], replace: bool) -> int:
+        rows = [(LmCacheKey(entry.key), to_row(entry.key, entry)) for entry in entries]
+        with self._file.transaction() as db:
+            written = sum(self._insert(db, key, row, replace) is None for key, row in rows)
+            if self._max_bytes is not None and used_bytes(db) > self._max_bytes:
+                raise LmCacheError(
+                    f"{self._location} has no room for the rest within its max_bytes of "
+                    f"{self._max_bytes:,}; nothing was evicted"
+                )
+        return written
+
+    def _compact(self) -> None:
+        if self._file.exists():
+            sqlite_upkeep.compact(self._file)
+
+    async def _shortlist(self, search: Search) -> Shortlist:
+        wanted = sketch(search.record if self._keep_requests else digests_only(search.record))
+        namespace = label(search.namespace)
+        found = await self._reading(
+            self._file.read, lambda db: sqlite_upkeep.shortlist(db, search, wanted, namespace)
+        )
+        return found or Shortlist([], 0, True)
+
 
 def to_row(key: str, entry: LmCacheEntry) -> Row:
     body = dump_entry(entry, request=False)
@@ -233,11 +285,12 @@ def to_row(key: str, entry: LmCacheEntry) -> Row:
         "provider": label(entry.provider),
         "model": label(entry.model),
         "role": entry.role and label(entry.role),
+        "namespace": label(entry.namespace),
+        "llm_calls": min(cost.llm_calls, _LARGEST_INTEGER),
         "input_tokens": min(cost.input_tokens, _LARGEST_INTEGER),
         "output_tokens": min(cost.output_tokens, _LARGEST_INTEGER),
         "seconds": cost.seconds,
         "usd": None if cost.usd is None else float(cost.usd),
-        "size": size,
         "checksum": crc32(body),
         "body": body,
     }
@@ -245,7 +298,7 @@ def to_row(key: str, entry: LmCacheEntry) -> Row:
         columns["sketch"] = sketch(entry.request).to_bytes(SKETCH_BYTES)
         columns["outline_checksum"] = crc32(request.outline)
         columns["outline"] = request.outline
-    return Row(columns, request, size)
+    return Row(columns, request, size, len(body) + (len(request.outline) if request else 0))
 
 
 def label(text: str) -> str:
@@ -261,11 +314,3 @@ def delete_entry(db: sqlite3.Connection, key: str) -> bool:
     db.execute("DELETE FROM hits WHERE entry = ?", row[:1])
     sqlite_requests.drop_unused(db, row[1])
     return True
-
-
-def used_bytes(db: sqlite3.Connection) -> int:
-    (size,) = db.execute(
-        "SELECT (page_count - freelist_count) * page_size"
-        " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
-    ).fetchone()
-    return int(size)

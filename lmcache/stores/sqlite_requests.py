@@ -49,23 +49,21 @@ def split(request: Record) -> SplitRequest:
     return SplitRequest(jsontext.dump(outline), pieces, digests, chain)
 
 
-def write(db: sqlite3.Connection, request: SplitRequest) -> int | None:
-    """Adds the links that are not there yet, and returns the last."""
+def write(db: sqlite3.Connection, request: SplitRequest) -> tuple[int | None, int]:
+    """Adds the links that are not there yet. Returns the last, and the bytes of the new pieces."""
     _, pieces, digests, chain = request
     if not chain:
-        return None
+        return None, 0
     # A link is stored only with all before it, so the first new one can be found by halving.
     new = range(bisect_left(chain, True, key=lambda each: _link_id(db, each) is None), len(chain))
-    db.executemany(
-        "INSERT OR IGNORE INTO texts (digest, body) VALUES (?, ?)",
-        [(digests[i], pieces[i]) for i in new],
-    )
+    insert = "INSERT OR IGNORE INTO texts (digest, body) VALUES (?, ?)"
+    added = sum(len(pieces[i]) * db.execute(insert, (digests[i], pieces[i])).rowcount for i in new)
     db.executemany(
         "INSERT OR IGNORE INTO links (digest, parent, text) VALUES"
         " (?, (SELECT id FROM links WHERE digest = ?), (SELECT id FROM texts WHERE digest = ?))",
         [(chain[i], chain[i - 1] if i else None, digests[i]) for i in new],
     )
-    return _link_id(db, chain[-1])
+    return _link_id(db, chain[-1]), added
 
 
 def read(db: sqlite3.Connection, outline_data: bytes, link: int | None) -> Record:

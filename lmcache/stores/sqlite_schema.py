@@ -9,7 +9,8 @@ from lmcache.cache.errors import LmCacheError
 APPLICATION_ID = int.from_bytes(b"LMca")
 SCHEMA_VERSION = 1
 
-# In `entries` the large columns come last, so that a query over the others need not read them.
+# `entries_by_age` repeats the small columns, so that a pass over every entry reads only the index.
+# `size` is what the entry added to the file: a message that was there already counts for nothing.
 _TABLES = """
 CREATE TABLE entries (
     id INTEGER PRIMARY KEY,
@@ -19,6 +20,8 @@ CREATE TABLE entries (
     provider TEXT NOT NULL,
     model TEXT NOT NULL,
     role TEXT,
+    namespace TEXT NOT NULL,
+    llm_calls INTEGER NOT NULL,
     input_tokens INTEGER NOT NULL,
     output_tokens INTEGER NOT NULL,
     seconds REAL NOT NULL,
@@ -31,7 +34,10 @@ CREATE TABLE entries (
     outline_checksum INTEGER,
     outline BLOB
 );
-CREATE INDEX entries_by_age ON entries (created_at);
+CREATE INDEX entries_by_age ON entries (
+    created_at, expires_at, provider, model, role, namespace,
+    llm_calls, input_tokens, output_tokens, seconds, usd, size, sketch
+);
 CREATE INDEX entries_by_link ON entries (link);
 CREATE TABLE texts (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, body BLOB NOT NULL);
 CREATE TABLE links (

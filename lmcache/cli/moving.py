@@ -1,0 +1,98 @@
+"""`lmcache export`, `import`, `copy` and `verify`."""
+
+import asyncio
+import sys
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from lmcache import manage
+from lmcache.cli import terminal, units
+from lmcache.cli.opening import opened
+from lmcache.cli.options import JsonOption, StoreOption
+
+_ReplaceOption = Annotated[
+    bool, typer.Option("--replace", help="Replace answers that the target has under the same keys.")
+]
+
+
+def export(
+    file: Annotated[
+        str, typer.Argument(metavar="[FILE]", help="Where to write, or - for standard output.")
+    ] = "-",
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write every entry as JSON Lines."""
+    is_piped = file == "-"
+    if is_piped and sys.stdout.isatty():
+        raise ValueError("give a file to export to, such as cache.jsonl, or redirect the output")
+    with opened(store) as cache, terminal.progress_bar("exporting") as progress:
+        target = sys.stdout.buffer if is_piped else file
+        done = asyncio.run(manage.export_entries(cache, target, progress=progress))
+    _report(done, "exported", as_json, terminal.note if is_piped else terminal.say)
+
+
+def import_(
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="An export, or - for standard input.")
+    ],
+    replace: _ReplaceOption = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Add the entries of an export."""
+    with opened(store, may_be_new=True) as cache, terminal.progress_bar("importing") as progress:
+        source = sys.stdin.buffer if file == "-" else file
+        done = asyncio.run(manage.import_entries(cache, source, replace=replace, progress=progress))
+    _report(done, "imported", as_json, terminal.say)
+
+
+def copy(
+    source: Annotated[str, typer.Argument(metavar="SRC", help="The store to read.")],
+    target: Annotated[str, typer.Argument(metavar="DST", help="The store to add to.")],
+    replace: _ReplaceOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Add one store's entries to another."""
+    with (
+        opened(source) as origin,
+        opened(target, may_be_new=True) as destination,
+        terminal.progress_bar("copying") as progress,
+    ):
+        done = asyncio.run(manage.copy(origin, destination, replace=replace, progress=progress))
+    _report(done, "copied", as_json, terminal.say)
+
+
+def _report(done: manage.Transfer, verb: str, as_json: bool, say: Callable[[str], None]) -> None:
+    if as_json:
+        say(terminal.to_json(done))
+    else:
+        present = f"; {done.present:,} there already" if done.present else ""
+        say(f"{verb} {units.entries(done.written)}{present}")
+        if done.conflicts:
+            say(f"the target kept its own answer for {done.conflicts:,}; --replace takes these")
+        for fault in done.faults.values():
+            terminal.note(f"lmcache: {fault}")
+    if done.faults:
+        raise typer.Exit(1)
+
+
+def verify(store: StoreOption = None, as_json: JsonOption = False) -> None:
+    """Read every entry, and name the damaged ones."""
+    with opened(store) as cache, terminal.progress_bar("verifying") as progress:
+        found = asyncio.run(manage.verify(cache, progress=progress))
+    if as_json:
+        terminal.say_json(found)
+    else:
+        for key, reason in {**found.damaged, **found.newer}.items():
+            terminal.say(key, f"  {reason.replace(f'entry {key[:8]} in {cache._location}', 'it')}")
+        newer = f", {len(found.newer):,} of a newer format" if found.newer else ""
+        damaged = f"{len(found.damaged):,} damaged" if found.damaged else "none damaged"
+        remedy = "; lmcache rm KEY removes one" if found.damaged else ""
+        terminal.say(
+            *found.store_faults, f"{units.entries(found.entries)}, {damaged}{newer}{remedy}"
+        )
+    if found.damaged or found.store_faults:
+        raise typer.Exit(1)

@@ -1,0 +1,125 @@
+"""Finding entries, reading one, and saying why it was a miss."""
+
+import os
+import re
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from datetime import timedelta
+from math import inf
+
+from lmcache.cache.diff_text import Difference
+from lmcache.cache.entry import LmCacheEntry
+from lmcache.cache.key import LmCacheKey
+from lmcache.cache.nearest import Search, find_nearest
+from lmcache.cache.scan import read_many
+from lmcache.cache.store import LmCacheStore
+from lmcache.manage import readable
+from lmcache.manage.catalog import Catalog, Filter
+from lmcache.manage.sqlite_catalog import catalog_of
+
+_MATCHES_NAMED = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation:
+    """How `entry` differs from `nearest`, which is None if no earlier entry can be compared."""
+
+    entry: LmCacheEntry
+    nearest: LmCacheEntry | None
+    differences: tuple[Difference, ...]
+
+
+async def list_entries(
+    store: LmCacheStore,
+    *,
+    provider: str | None = None,
+    model: str | None = None,
+    role: str | None = None,
+    older_than: timedelta | None = None,
+    newer_than: timedelta | None = None,
+    text: str | None = None,
+    limit: int | None = None,
+) -> AsyncIterator[LmCacheEntry]:
+    """From the newest down. `text` is sought, in either case, in the conversation and the answer."""
+    catalog, now = catalog_of(store), time.time()
+    check_count("limit", limit)
+    wanted = Filter(
+        provider,
+        model,
+        role,
+        made_from=-inf if newer_than is None else now - seconds_in("newer_than", newer_than),
+        made_by=inf if older_than is None else now - seconds_in("older_than", older_than),
+    )
+    left = inf if limit is None else limit
+    async for keys in catalog.newest(wanted, text or ""):
+        async for _, entry, _ in read_many(catalog.store, keys):
+            if entry and left and (not text or _holds(entry, text.lower())):
+                yield entry
+                left -= 1
+            if not left:
+                return
+
+
+def _holds(entry: LmCacheEntry, text: str) -> bool:
+    texts = [*(turn.text for turn in readable.conversation(entry)), readable.answer(entry)]
+    return any(text in each.lower() for each in texts)
+
+
+async def read_entry(store: LmCacheStore, key: str) -> LmCacheEntry:
+    """The entry whose key starts with `key`, with its request, even if it has expired."""
+    catalog = catalog_of(store)
+    entry = await catalog.store.read(await whole_key(catalog, key))
+    if entry is None:
+        raise ValueError(f"entry {key} has just been removed from {catalog.location}")
+    return entry
+
+
+async def why(store: LmCacheStore, key: str | None = None) -> Explanation:
+    """How an entry's request, by default the newest's, differs from the nearest earlier one."""
+    catalog = catalog_of(store)
+    if key is not None:
+        entry = await read_entry(store, key)
+    elif newest := [each async for each in list_entries(store, limit=1)]:
+        entry = newest[0]
+    else:
+        raise ValueError(f"there are no entries in {catalog.location}")
+    if entry.request is None:
+        raise ValueError(f"entry {entry.key[:8]} was stored without its request")
+    made = entry.created_at.timestamp()
+    search = Search(entry.key, entry.request, entry.fingerprint, entry.namespace, made_by=made)
+    nearest = await find_nearest(catalog.store, search)
+    return Explanation(entry=entry, nearest=nearest.entry, differences=tuple(nearest.differences))
+
+
+async def whole_key(catalog: Catalog, prefix: str) -> LmCacheKey:
+    """Raises ValueError unless exactly one key starts with `prefix`."""
+    digits = prefix.strip().lower()
+    if not re.fullmatch("[0-9a-f]{1,64}", digits):
+        raise ValueError(f"{prefix!r} is not a key; give its 64 hex digits, or the first few")
+    keys = []
+    async for key in catalog.store.keys(digits):
+        keys.append(key)
+        if len(keys) > _MATCHES_NAMED:
+            break
+    if not keys:
+        raise ValueError(f"no key starts with {digits} in {catalog.location}")
+    if len(keys) > 1:
+        width = max(8, len(os.path.commonprefix(keys)) + 4)
+        named = ", ".join(sorted(key[:width] for key in keys[:_MATCHES_NAMED]))
+        more = " and more" if len(keys) > _MATCHES_NAMED else ""
+        raise ValueError(f"{digits} is ambiguous: it starts {named}{more}; give more digits")
+    return keys[0]
+
+
+def seconds_in(name: str, age: timedelta) -> float:
+    if not isinstance(age, timedelta) or age < timedelta(0):
+        raise ValueError(
+            f"{name} is {age!r}; give a timedelta from 0 up, such as timedelta(days=7)"
+        )
+    return age.total_seconds()
+
+
+def check_count(name: str, count: int | None) -> None:
+    if count is not None and (type(count) is not int or count < 0):
+        raise ValueError(f"{name} is {count!r}; give a whole number from 0 up")

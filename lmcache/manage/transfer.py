@@ -1,0 +1,202 @@
+"""Moving entries between stores and files, a batch at a time, with their age and TTL."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from lmcache.cache.entry import LmCacheEntry, dump_entry
+from lmcache.cache.errors import DamagedEntryError, LmCacheError, NewerEntryError
+from lmcache.cache.key import LmCacheKey
+from lmcache.cache.scan import Found, read_many, scan
+from lmcache.cache.store import LmCacheStore
+from lmcache.manage import jsonl
+from lmcache.manage.catalog import Catalog, Progress
+from lmcache.manage.sqlite_catalog import catalog_of
+
+_BATCH_ENTRIES = 250
+# Reading takes time in step with size, so this keeps a batch of huge entries small.
+_BATCH_SECONDS = 0.1
+
+Faults = dict[LmCacheKey, str]
+Entries = AsyncIterator[LmCacheEntry]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transfer:
+    """`present` entries were in the target already. For `conflicts` it kept another answer.
+
+    `faults` says, by key, what could not be carried over whole.
+    """
+
+    written: int
+    present: int = 0
+    conflicts: int = 0
+    faults: Mapping[LmCacheKey, str]
+
+
+async def export_entries(
+    store: LmCacheStore, file: jsonl.File, *, progress: Progress | None = None
+) -> Transfer:
+    """Writes every entry as a line of JSON, to a path or to a file that is open for bytes."""
+    catalog = catalog_of(store)
+    total = await catalog.count() if progress else 0
+    faults: Faults = {}
+    written = 0
+    with jsonl.writing(file) as stream:
+        async for batch in _batches(_entries_of(catalog, faults)):
+            lines = (dump_entry(entry) + b"\n" for entry in batch)
+            await asyncio.to_thread(stream.writelines, lines)
+            written += len(batch)
+            if progress:
+                progress(written, total)
+    return Transfer(written=written, faults=faults)
+
+
+async def import_entries(
+    store: LmCacheStore,
+    file: jsonl.File,
+    *,
+    replace: bool = False,
+    progress: Progress | None = None,
+) -> Transfer:
+    """Adds the entries of an export. If a line is broken, it raises before writing any."""
+    target = catalog_of(store)
+    with ExitStack() as closing:
+        reader = await asyncio.to_thread(jsonl.Reader, file, closing)
+
+        async def entries() -> Entries:
+            for entry in reader.entries():
+                yield entry
+
+        total = 0
+        async for batch in _batches(entries()):
+            total += len(batch)
+            if progress:
+                progress(0, total)
+        return await _restore(target, entries, total, {}, replace, progress)
+
+
+async def copy(
+    source: LmCacheStore,
+    target: LmCacheStore,
+    *,
+    replace: bool = False,
+    progress: Progress | None = None,
+) -> Transfer:
+    """Adds the entries of `source` to `target`, whose own live answers stay unless `replace`."""
+    origin, destination = catalog_of(source), catalog_of(target)
+    if getattr(source, "_place", id(source)) == getattr(target, "_place", id(target)):
+        raise ValueError(f"{origin.location} is both the source and the target")
+    total = await origin.count() if progress else 0
+    faults: Faults = {}
+    return await _restore(
+        destination, lambda: _entries_of(origin, faults), total, faults, replace, progress
+    )
+
+
+async def _entries_of(catalog: Catalog, faults: Faults) -> Entries:
+    async for key, entry, fault in scan(catalog.store):
+        if fault:
+            faults[key] = f"{fault}; left out"
+        if isinstance(fault, DamagedEntryError):  # Its answer may be whole, and was paid for.
+            async for found in read_many(catalog.store, [key], full=False):
+                if entry := found.entry:
+                    faults[key] = f"{fault}; its answer was saved"
+        if entry:
+            yield entry
+
+
+async def _batches(entries: Entries) -> AsyncIterator[list[LmCacheEntry]]:
+    batch, until = [], time.monotonic() + _BATCH_SECONDS
+    async for entry in entries:
+        batch.append(entry)
+        if len(batch) == _BATCH_ENTRIES or time.monotonic() > until:
+            yield batch
+            await asyncio.sleep(0)
+            batch, until = [], time.monotonic() + _BATCH_SECONDS
+    if batch:
+        yield batch
+
+
+async def _restore(
+    target: Catalog,
+    entries: Callable[[], Entries],
+    total: int,
+    faults: Faults,
+    replace: bool,
+    progress: Progress | None,
+) -> Transfer:
+    await _check_room(target, entries, replace)
+    done = written = present = conflicts = 0
+    async for batch in _batches(entries()):
+        merge = await _Merge.of(target, batch, replace)
+        for group, replaces in ((merge.new, False), (merge.replacing, True)):
+            if group:
+                count = await target.restore(list(group.values()), replace=replaces)
+                written += count
+                present += len(group) - count  # A running program got there first.
+        present += merge.present
+        conflicts += merge.conflicts
+        faults |= merge.faults
+        done += len(batch)
+        if progress:
+            progress(done, total)
+    return Transfer(written=written, present=present, conflicts=conflicts, faults=faults)
+
+
+async def _check_room(target: Catalog, entries: Callable[[], Entries], replace: bool) -> None:
+    room = await target.room()
+    if room is None:
+        return
+    needed = 0
+    async for batch in _batches(entries()):
+        merge = await _Merge.of(target, batch, replace)
+        needed += await target.growth([*merge.new.values(), *merge.replacing.values()])
+    if needed > max(room, 0):
+        raise LmCacheError(
+            f"{target.location} has room for {max(room, 0):,} more bytes, and these entries take "
+            f"{needed:,}; nothing was written: use a SQLite store, or one with a larger max_bytes"
+        )
+
+
+class _Merge:
+    """Sorts a batch of entries by what the target has under their keys."""
+
+    def __init__(self) -> None:
+        self.new: dict[LmCacheKey, LmCacheEntry] = {}
+        self.replacing: dict[LmCacheKey, LmCacheEntry] = {}
+        self.present = self.conflicts = 0
+        self.faults: Faults = {}
+
+    @staticmethod
+    async def of(target: Catalog, batch: list[LmCacheEntry], replace: bool) -> "_Merge":
+        keys = [LmCacheKey(entry.key) for entry in batch]
+        stored = {found.key: found async for found in read_many(target.store, keys)}
+        merge = _Merge()
+        for key, entry in zip(keys, batch, strict=True):
+            if merge._takes(key, entry, stored.get(key), replace):
+                stored[key] = Found(key, entry)  # A file may have a key twice.
+        return merge
+
+    def _takes(
+        self, key: LmCacheKey, entry: LmCacheEntry, found: Found | None, replace: bool
+    ) -> bool:
+        if found is None:
+            self.new[key] = entry
+            return True
+        if isinstance(found.fault, NewerEntryError):
+            self.faults[key] = f"{found.fault}; left as it is"
+            return False
+        if there := found.entry:
+            # As bytes, since an answer that holds NaN does not equal itself.
+            is_same = dump_entry(there, request=False) == dump_entry(entry, request=False)
+            revives = there.is_expired(time.time()) and not entry.is_expired(time.time())
+            if is_same or not (replace or revives):
+                agrees = is_same or there.response == entry.response
+                self.present += agrees
+                self.conflicts += not agrees
+                return False
+        self.replacing[key] = entry
+        return True
