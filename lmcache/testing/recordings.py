@@ -1,0 +1,72 @@
+"""The store behind the `lm_cache` fixture: JSON shards that last, and what a test used."""
+
+import os
+from pathlib import Path
+
+from lmcache.cache.entry import LmCacheEntry, with_fields
+from lmcache.cache.errors import CacheMissError
+from lmcache.cache.key import LmCacheKey
+from lmcache.stores.json_shards import JsonShardLmCache
+
+FOLDER = "lm-recordings"
+
+
+class Recordings(JsonShardLmCache):
+    """One test's view of a folder of recordings. Those written before `stale_before` are absent.
+
+    That is how a run refreshes. With the engine's own refresh, a second test with the same request
+    would replace the answer on which the first had just recorded its later turns.
+    """
+
+    def __init__(self, folder: Path, stale_before: float | None = None) -> None:
+        super().__init__(folder, ttl=None, max_bytes=None)
+        self._stale_before = stale_before
+        self.asked: set[str] = set()
+        self.found: set[str] = set()
+        self.written: dict[str, LmCacheEntry] = {}
+        self.misses: list[CacheMissError] = []
+
+    def drop_all_but(self, used: set[str]) -> int:
+        dropped = self._delete([LmCacheKey(key) for key in self._keys("") if key not in used])
+        self._compact()
+        return dropped
+
+    def _peek(self, key: LmCacheKey) -> LmCacheEntry | None:
+        return self._noted(key, super()._peek(key))
+
+    async def _lookup(self, key: LmCacheKey) -> LmCacheEntry | None:
+        self.asked.add(str(key))  # Even if its file is unusable.
+        return self._noted(key, await super()._lookup(key))
+
+    def _noted(self, key: LmCacheKey, entry: LmCacheEntry | None) -> LmCacheEntry | None:
+        self.asked.add(str(key))
+        if entry is not None:
+            self.found.add(str(key))
+        return entry
+
+    def _notice_miss(self, error: CacheMissError) -> None:
+        self.misses.append(error)
+
+    def _get(self, key: LmCacheKey, full: bool, at_once: bool = False) -> LmCacheEntry | None:
+        is_stale = self._is_stale(key)  # First: another worker may replace it after the read.
+        entry = super()._get(key, full, at_once)
+        if entry is None or is_stale:
+            return None
+        # One that was copied from another store may have brought a TTL along.
+        return entry if entry.ttl is None else with_fields(entry, ttl=None)
+
+    def _is_stale(self, key: LmCacheKey) -> bool:
+        if self._stale_before is None:
+            return False
+        try:
+            # Not the entry's own time, since tests freeze the clock.
+            return os.stat(self._path(key)).st_mtime < self._stale_before
+        except FileNotFoundError:
+            return False
+
+    def _put(self, key: LmCacheKey, entry: LmCacheEntry, replace: bool) -> LmCacheEntry | None:
+        self.asked.add(str(key))
+        winner = super()._put(key, entry, replace)
+        if winner is None:
+            self.written[str(key)] = entry
+        return winner

@@ -1,0 +1,128 @@
+"""`--lm-cache-prune`: drops the recordings that a full, passing run did not ask for.
+
+A folder's recordings serve the tests in that folder alone, so each is judged by its own tests.
+"""
+
+from collections.abc import Generator
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any, TypedDict
+
+import pytest
+
+from lmcache.cache.report import printable
+from lmcache.testing.recordings import FOLDER, Recordings
+from lmcache.testing.tally import REPORT_FIELD, Tally
+
+_PARTIAL_RUN_OPTIONS = {
+    "keyword": "-k",
+    "markexpr": "-m",
+    "deselect": "--deselect",
+    "lf": "--last-failed",
+    "stepwise": "--stepwise",
+    "collectonly": "--collect-only",
+    "setuponly": "--setup-only",
+    "showfixtures": "--fixtures",
+    "show_fixtures_per_test": "--fixtures-per-test",
+}
+_WORKER_FIELD = "lmcache_collection"
+
+
+class _Collection(TypedDict):
+    """As plain data, since under xdist only the workers collect."""
+
+    folders: list[str]
+    must_pass: dict[str, str]  # The folder of each test that uses the fixture, by its id.
+    left_out: dict[str, str]  # A test file that gave no tests, by its folder.
+
+
+class Pruner:
+    def __init__(self, config: pytest.Config, tally: Tally) -> None:
+        self.lines: list[str] = []
+        self._config = config
+        self._tally = tally
+        self._items: list[pytest.Item] = []  # From before any plugin takes some away.
+        self._seen = _Collection(folders=[], must_pass={}, left_out={})
+        self._used_it: dict[str, str] = {}
+        self._passed: set[str] = set()
+        self._not_passed: set[str] = set()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> Generator[None, object, object]:
+        is_ignored = yield
+        patterns = self._config.getini("python_files")
+        if is_ignored and any(fnmatch(collection_path.name, Path(p).name) for p in patterns):
+            self._seen["left_out"][str(collection_path.parent)] = collection_path.name
+        return is_ignored
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if not report.passed and collector.path.is_file():  # As after `importorskip`.
+            self._seen["left_out"][str(collector.path.parent)] = collector.path.name
+        return report
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._items.append(item)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if usage := getattr(report, REPORT_FIELD, None):  # Perhaps through `getfixturevalue`.
+            self._used_it[report.nodeid] = usage["test_folder"]
+        if not report.passed:
+            self._not_passed.add(report.nodeid)
+        elif report.when == "call":
+            self._passed.add(report.nodeid)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        # Every worker collects every test.
+        self._seen = getattr(node, "workeroutput", {}).get(_WORKER_FIELD, self._seen)
+
+    @pytest.hookimpl(trylast=True)  # After the plugins that fail a run at its end.
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        for item in self._items:
+            self._seen["folders"].append(str(item.path.parent))
+            if "lm_cache" in getattr(item, "fixturenames", ()):
+                self._seen["must_pass"][item.nodeid] = str(item.path.parent)
+        if hasattr(self._config, "workeroutput"):
+            self._config.workeroutput[_WORKER_FIELD] = self._seen
+        elif why := self._why_partial(session):
+            self.lines.append(f"lmcache: nothing was pruned, since {printable(why)}")
+        else:
+            for folder in sorted(set(self._seen["folders"])):
+                if Path(folder, FOLDER).is_dir():
+                    self.lines.append(f"lmcache: {printable(self._prune(folder))}")
+            self.lines = self.lines or ["lmcache: there are no recordings to prune"]
+
+    def _why_partial(self, session: pytest.Session) -> str | None:
+        config = self._config
+        for name, flag in _PARTIAL_RUN_OPTIONS.items():
+            if config.getoption(name, None):
+                return f"{flag} leaves tests out"
+        for override in config.getoption("override_ini", None) or ():
+            if override.startswith("python_"):
+                return f"-o {override} may leave tests out"
+        for argument in config.args:
+            if not (config.invocation_params.dir / argument).is_dir():
+                return f"{argument} is not a whole folder of tests"
+        if session.exitstatus != pytest.ExitCode.OK or session.testsfailed:
+            return "the run did not pass"
+        if self._tally.policy == "never":
+            return "the policy never uses no recordings"
+        return None
+
+    def _prune(self, folder: str) -> str:
+        path, root = Path(folder, FOLDER), self._config.rootpath
+        shown = (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+        if file := self._seen["left_out"].get(folder):
+            return f"{shown} was not pruned, since {file} was left out"
+        for test, its_folder in (self._seen["must_pass"] | self._used_it).items():
+            if its_folder == folder and (test not in self._passed or test in self._not_passed):
+                return f"{shown} was not pruned, since {test} did not run to its end"
+        try:
+            dropped = Recordings(path).drop_all_but(self._tally.asked[folder])
+        except OSError as error:
+            return f"{shown} could not be pruned: {error}"
+        return f"pruned {dropped:,} unused recording{'s' * (dropped != 1)} from {shown}"
