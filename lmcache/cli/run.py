@@ -59,7 +59,8 @@ def run(
     )
     redirection = Redirection(os.environ)
     transport = CachingTransport._over(engine, ignore_header or ())
-    proxy = Proxy(transport, redirection.upstreams, secret=os.urandom(12).hex())
+    secret = os.urandom(12).hex()
+    proxy = Proxy(transport, redirection.upstreams, secret=secret, aliases=redirection.aliases)
     # For a program that uses lmcache itself.
     inherited = {"LMCACHE_POLICY": settings.policy.value} if policy else {}
     inherited |= {"LMCACHE_ENABLED": "false"} if no_cache else {}

@@ -1,5 +1,6 @@
 """The variables by which `lmcache run` points a program's clients at its proxy."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ class _Provider(NamedTuple):
     default: str
     endings: Mapping[str, str]  # By variable: what its readers expect after the provider's base.
     keys: tuple[str, ...]
+    past_the_base: str = ""  # A pattern for what users' own values of `*_API_BASE` may end in.
 
 
 _PROVIDERS = (
@@ -24,13 +26,16 @@ _PROVIDERS = (
         BUILT_IN["anthropic"],
         {"ANTHROPIC_BASE_URL": "", "ANTHROPIC_API_URL": "", "ANTHROPIC_API_BASE": ""},
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        "/v1(/messages)?",
     ),
     _Provider(
         BUILT_IN["gemini"],
         {"GOOGLE_GEMINI_BASE_URL": "", "GEMINI_API_BASE": "/v1beta"},
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        "/v1(alpha|beta)?",
     ),
 )
+_DISPUTED = "ANTHROPIC_API_BASE"
 _STAND_IN_KEY = "lmcache-offline"
 
 
@@ -39,6 +44,7 @@ class Redirection:
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.upstreams: dict[str, httpx2.URL] = {}
+        self.aliases: dict[str, str] = {}
         self._paths: dict[str, str] = {}
         self._environment = environment
         for provider in _PROVIDERS:
@@ -50,12 +56,18 @@ class Redirection:
             # The unset ones follow one that is set: a client may prefer them, and must not be
             # sent to the hosted API with a prompt that was meant for a private server.
             first, url = next(iter(given.items()), ("", httpx2.URL(provider.default)))
-            base = path_of(url).removesuffix(provider.endings.get(first, ""))
+            base = path_of(url)
+            if first.endswith("_API_BASE"):
+                base = re.sub(f"{provider.past_the_base}$", "", base)
             for variable, ending in provider.endings.items():
                 if variable in given:
                     self._add(variable, given[variable], path_of(given[variable]))
                 else:
                     self._add(variable, url, base + ending)
+        # To this one LiteLLM adds /v1/messages and DSPy /messages, so no value suits both.
+        path = self._paths[_DISPUTED]
+        if not environment.get(_DISPUTED, "").strip() and not path.endswith("/v1"):
+            self.aliases[f"{path}/messages"] = f"{path}/v1/messages"
 
     def _add(self, variable: str, url: httpx2.URL, path: str) -> None:
         name = variable.lower()

@@ -39,7 +39,10 @@ class _Refused(Exception):
 
 
 class Proxy:
-    """With a `secret`, the upstreams are at /SECRET/NAME/..., out of other users' reach."""
+    """With a `secret`, the upstreams are at /SECRET/NAME/..., out of other users' reach.
+
+    `aliases` are paths, from /NAME on, that stand for others.
+    """
 
     def __init__(
         self,
@@ -47,12 +50,14 @@ class Proxy:
         named: Mapping[str, httpx2.URL],
         *,
         secret: str = "",
+        aliases: Mapping[str, str] | None = None,
         max_request_bytes: int = MAX_REQUEST_BYTES,
     ) -> None:
         self.transport = transport
         self.root = f"/{secret}" if secret else ""
         self.first_refusal: str | None = None  # Of the cache's own: a program may swallow it.
         self._upstreams = named
+        self._aliases = aliases or {}
         self._max_request_bytes = max_request_bytes
         self._route = lru_cache(maxsize=256)(self._find_route)  # Parsing a URL is slow.
 
@@ -84,7 +89,8 @@ class Proxy:
         root = f"{self.root}/".encode()
         if not hmac.compare_digest(raw_path[: len(root)], root):
             raise _Refused(404, "not_found_error", "this is not the address of an upstream")
-        name, slash, path = raw_path[len(root) :].decode("latin-1").partition("/")
+        asked = raw_path[len(self.root) :].decode("latin-1")
+        name, slash, path = self._aliases.get(asked, asked)[1:].partition("/")
         if name not in self._upstreams:
             names = ", ".join(f"/{each}" for each in self._upstreams)
             raise _Refused(

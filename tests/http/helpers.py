@@ -1,0 +1,91 @@
+import json
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx2
+
+from lmcache import InMemoryLmCache
+from lmcache.http import CachingTransport
+from lmcache.http.proxy import Proxy
+from lmcache.http.server import ProxyServer
+from tests.helpers import PATIENCE
+from tests.loopback import Reply, recorded
+
+CHAT = "/v1/chat/completions"
+RESPONSES = "/v1/responses"
+MESSAGES = "/v1/messages"
+EMBEDDINGS = "/v1/embeddings"
+GEMINI = "/v1beta/models/gemini-2.5-flash:generateContent"
+GEMINI_STREAM = "/v1beta/models/gemini-2.5-flash:streamGenerateContent?alt=sse"
+
+TURNS = [{"role": "user", "content": "Hi"}]
+CONTENTS = {"contents": [{"role": "user", "parts": [{"text": "Hi"}]}]}
+GEMINI_USAGE = {
+    "promptTokenCount": 10,
+    "cachedContentTokenCount": 4,
+    "candidatesTokenCount": 3,
+    "thoughtsTokenCount": 5,
+}
+
+
+def chat(prompt="Hi", **fields):
+    return {"model": "m", "messages": [{"role": "user", "content": prompt}], **fields}
+
+
+def gemini_chunk(text, finish=None, index=0, **fields):
+    candidate = {"index": index, "content": {"role": "model", "parts": [{"text": text}]}}
+    return {"candidates": [candidate | ({"finishReason": finish} if finish else {})], **fields}
+
+
+def chat_reply(text, tokens=50, **options):
+    message = {"role": "assistant", "content": text}
+    usage = {"prompt_tokens": tokens, "completion_tokens": tokens}
+    choice = {"index": 0, "message": message, "finish_reason": "stop"}
+    return Reply.json({"choices": [choice], "usage": usage}, **options)
+
+
+def text_of(response):
+    return response.json()["choices"][0]["message"]["content"]
+
+
+def any_api(request):
+    """The recorded reply, or a scripted one for the APIs that the recorded server lacks."""
+    if request.path.endswith("/embeddings"):
+        vector = {"object": "embedding", "index": 0, "embedding": [0.25, -0.5]}
+        return Reply.json({"data": [vector], "usage": {"prompt_tokens": 7, "total_tokens": 7}})
+    if ":generateContent" in request.path:
+        return Reply.json(gemini_chunk("Hello there", "STOP", usageMetadata=GEMINI_USAGE))
+    if ":streamGenerateContent" in request.path:
+        last = gemini_chunk(" there", "STOP", usageMetadata=GEMINI_USAGE)
+        events = (gemini_chunk("Hello"), last)
+        return Reply.sse(*(f"data: {json.dumps(event)}\r\n\r\n".encode() for event in events))
+    return recorded(request)
+
+
+def client_of(server, store=None, policy=None, **options):
+    """A plain client whose `.cache` is its transport."""
+    transport = CachingTransport(InMemoryLmCache() if store is None else store, policy, **options)
+    client = httpx2.Client(transport=transport, base_url=server.url, timeout=PATIENCE)
+    client.cache = transport
+    return client
+
+
+@contextmanager
+def proxied_client_of(server, store=None, policy=None, *, proxy_options=None, **options):
+    """As `client_of`, with the transport behind a proxy."""
+    transport = CachingTransport(InMemoryLmCache() if store is None else store, policy, **options)
+    proxy = Proxy(transport, {"up": httpx2.URL(server.url)}, **proxy_options or {})
+    with (
+        ProxyServer(proxy) as running,
+        httpx2.Client(base_url=f"{running.url}/up", timeout=PATIENCE, trust_env=False) as client,
+    ):
+        client.cache = transport
+        yield client
+
+
+def status(response):
+    return response.headers["x-lmcache-status"]
+
+
+def stored_bytes(folder):
+    return b"".join(path.read_bytes() for path in Path(folder).rglob("*") if path.is_file())

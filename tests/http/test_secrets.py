@@ -1,0 +1,99 @@
+"""No credential, cookie or account is in a stored byte, a log line or an error."""
+
+import json
+import logging
+
+import pytest
+
+from tests.http.helpers import CHAT, MESSAGES, RESPONSES, chat, chat_reply, status, stored_bytes
+from tests.loopback import Reply
+
+MARK = "MARKER-0123456789"
+HEADERS = {
+    name: f"{MARK}-{name}"
+    for name in (
+        *("x-api-key", "api-key", "x-goog-api-key", "openai-organization", "openai-project"),
+        *("anthropic-workspace-id", "x-goog-user-project", "x-never-heard-of"),
+    )
+} | {"authorization": f"Bearer {MARK}", "cookie": f"session={MARK}-cookie"}
+MCP = {
+    "type": "mcp",
+    "server_url": f"https://me:{MARK}@mcp.example.com/sse?token={MARK}",
+    "authorization": f"{MARK}-mcp",
+    "headers": {"X-Team": f"{MARK}-team", "X-Format": "json"},
+}
+SHELL = {
+    "type": "shell",
+    "environment": {"network_policy": {"domain_secrets": [{"name": "KEY", "value": MARK}]}},
+}
+
+
+def test_none_is_stored_logged_or_shown(server, connect, location, tmp_path, caplog):
+    caplog.set_level(logging.DEBUG, "lmcache")
+    account = {"set-cookie": f"id={MARK}", "openai-organization": MARK, "x-request-id": "req_1"}
+    server.script(chat_reply("Hello", headers=account))
+    image = {"type": "image_url", "image_url": {"url": f"https://example.com/a.png?sig={MARK}"}}
+    body = chat([image], mcp_servers=[{"authorization_token": MARK}])
+    path = f"{CHAT}?key={MARK}&unknown={MARK}"
+    with connect(server, location) as client:
+        live, hit = (client.post(path, json=body, headers=HEADERS) for _ in range(2))
+        offline = {"x-lmcache-policy": "cache-only", "x-never-heard-of": f"{MARK}-changed"}
+        changed = body | {"mcp_servers": [{"authorization_token": f"{MARK}-changed"}]}
+        miss = client.post(f"{path}-changed", json=changed, headers=HEADERS | offline)
+        passing = client.get(path, headers=HEADERS | offline)
+    sent = server.requests[0]
+    assert sent.path == path and HEADERS.items() <= sent.headers.items()
+    assert live.headers["openai-organization"] == MARK
+    assert (status(hit), hit.headers["x-request-id"]) == ("hit", "req_1")
+    assert miss.status_code == passing.status_code == 412
+    stored = stored_bytes(tmp_path).decode("latin-1")
+    assert "req_1" in stored
+    for text in (stored, str(hit.headers.raw), miss.text, passing.text, caplog.text):
+        assert "MARKER" not in text
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_those_that_responses_echoes_are_stored_as_digests(server, connect, tmp_path, stream):
+    output = [{"type": "message", "content": [{"type": "output_text", "text": "Plain json."}]}]
+    response = {"status": "completed", "tools": [MCP, SHELL], "output": output}
+    events = [
+        {"type": "response.created", "response": response | {"status": "in_progress"}},
+        {"type": "response.output_text.delta", "delta": "Plain json."},
+        {"type": "response.completed", "response": response},
+    ]
+    server.script(Reply.sse(*events) if stream else Reply.json(response))
+    body = {"input": "Hi", "tools": [MCP, SHELL], "stream": stream}
+    with connect(server, tmp_path / "shards") as client:
+        live, hit = (client.post(RESPONSES, json=body) for _ in range(2))
+    assert MARK in live.text and status(hit) == "hit"
+    assert b"MARKER" not in stored_bytes(tmp_path)
+    if stream:
+        replayed = [json.loads(line[6:]) for line in hit.iter_lines() if line.startswith("data: ")]
+        assert [each["type"] for each in replayed] == [each["type"] for each in events]
+        assert hit.text.count("event: ") == 3
+    last = replayed[-1]["response"] if stream else hit.json()
+    assert last["output"] == output and last["tools"][0]["type"] == "mcp"
+
+
+def test_an_answer_that_quotes_one_is_handed_on_unchanged_and_not_stored(server, client):
+    for path, headers, fields, quoted in [
+        (CHAT, {"authorization": f"Bearer {MARK}"}, {}, MARK),
+        (CHAT, {"openai-organization": MARK}, {}, MARK),
+        (CHAT, {"cookie": f"a=b; session={MARK}"}, {}, MARK),
+        (f"{CHAT}?key={MARK}", {}, {}, MARK),
+        (MESSAGES, {}, {"mcp_servers": [{"authorization_token": f'{MARK}"é'}]}, f'{MARK}"é'),
+    ]:
+        message = {"content": f"I was sent {quoted}"}
+        server.script(reply := Reply.json({"choices": [{"message": message}], "content": []}))
+        response = client.post(path, json=chat(**fields), headers=headers)
+        assert response.content == reply.body
+        assert response.headers["x-lmcache-reason"] == "the answer holds a credential"
+
+
+def test_a_stand_in_key_does_not_keep_an_answer_out(server, client):
+    server.script(chat_reply("Served by ollama."))
+    headers = {"authorization": "Bearer ollama"}
+    assert [status(client.post(CHAT, json=chat(), headers=headers)) for _ in "ab"] == [
+        "miss",
+        "hit",
+    ]
