@@ -1,0 +1,79 @@
+"""One contender in a process of its own: `calls.py TASK CONTENDER FOLDER [ARGUMENTS]`.
+
+Each task checks the answers and the number of provider calls, and prints its figure as JSON.
+"""
+
+import asyncio
+import gc
+import json
+import random
+import statistics
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from time import perf_counter_ns
+from typing import Any
+
+from contenders import CONTENDERS, Contender, Provider
+from workload import ANSWER, conversation, prose
+
+provider = Provider()
+
+
+async def median_microseconds(contender: Contender, requests: list[Any], paid: int) -> float:
+    calls_before, times, call = len(provider.calls), [], contender.call
+    gc.collect()
+    for request in requests:
+        started = perf_counter_ns()
+        result = await call(request) if contender.is_async else call(request)
+        times.append(perf_counter_ns() - started)
+        assert contender.text(result) == ANSWER
+    assert len(provider.calls) - calls_before == paid, f"{len(provider.calls)} provider calls"
+    return statistics.median(times) / 1000
+
+
+def prepared(contender: Contender, size: str, count: str) -> list[Any]:
+    requests = [contender.prepare(conversation(size, number)) for number in range(int(count))]
+    random.Random(len(provider.calls)).shuffle(requests)  # Hits come in another order than writes.
+    return requests
+
+
+async def misses(contender: Contender, size: str, count: str) -> float:
+    requests = prepared(contender, size, count)
+    return await median_microseconds(contender, requests[::-1], paid=len(requests))
+
+
+async def hits(contender: Contender, size: str, count: str) -> float:
+    return await median_microseconds(contender, prepared(contender, size, count), paid=0)
+
+
+async def hits_after_misses(contender: Contender, size: str, count: str) -> float:
+    await misses(contender, size, count)
+    return await hits(contender, size, count)
+
+
+async def paid_for_100_at_once(contender: Contender) -> int:
+    provider.delay = 2
+    requests = [contender.prepare(conversation("2 KB", 0))] * 100
+    if contender.is_async:
+        await asyncio.gather(*map(contender.call, requests))
+    else:
+        with ThreadPoolExecutor(100) as threads:
+            list(threads.map(contender.call, requests))
+    return len(provider.calls)
+
+
+async def converse_for_200_turns(contender: Contender) -> None:
+    turns = [{"role": "user", "content": prose(turn, 1000)} for turn in range(200)]
+    requests = [contender.prepare(turns[: end + 1]) for end in range(200)]
+    await median_microseconds(contender, requests, paid=200)
+
+
+TASKS = [misses, hits, hits_after_misses, paid_for_100_at_once, converse_for_200_turns]
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    task_name, name, folder, *arguments = sys.argv[1:]
+    task = {each.__name__: each for each in TASKS}[task_name]
+    print(json.dumps(asyncio.run(task(CONTENDERS[name](provider, Path(folder)), *arguments))))
