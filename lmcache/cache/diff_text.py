@@ -15,7 +15,7 @@ _LOOKALIKE_CHARACTERS = 3
 
 @dataclass(frozen=True)
 class Difference:
-    """`before` and `after` are excerpts fit to print. Both are empty if the values were not kept."""
+    """`before` and `after` are excerpts fit to print, or empty if the values were not kept."""
 
     path: str
     before: str

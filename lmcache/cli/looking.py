@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import textwrap
 import time
 from collections.abc import AsyncIterator
@@ -11,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from lmcache import manage
+from lmcache.cache.diff import shared_start
 from lmcache.cache.entry import HttpResponse, LmCacheEntry
 from lmcache.cache.report import printable
 from lmcache.cli import terminal, units
@@ -206,9 +206,9 @@ def why(
         terminal.say("", f"{title} ({each.note})" if each.note else title)
         if each.before:
             terminal.say(f"  - {each.before}", f"  + {each.after}")
-            if same := os.path.commonprefix([each.before, each.after]).lstrip('."'):
-                start = each.before.index(same) + len(same)
-                terminal.say(" " * (4 + terminal.cells(each.before[:start])) + "^")
+            same = each.before[: shared_start(each.before, each.after)]
+            if same.lstrip('."'):
+                terminal.say(" " * (4 + terminal.cells(same)) + "^")
     if len(differences) > _DIFFERENCES_SHOWN:
         terminal.say("", f"and {len(differences) - _DIFFERENCES_SHOWN:,} more; --json lists them")
 

@@ -1,6 +1,5 @@
 """Finding entries, reading one, and saying why it was a miss."""
 
-import os
 import re
 import time
 from collections.abc import AsyncIterator
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from math import inf
 
+from lmcache.cache.diff import shared_start
 from lmcache.cache.diff_text import Difference
 from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.key import LmCacheKey
@@ -41,7 +41,7 @@ async def list_entries(
     text: str | None = None,
     limit: int | None = None,
 ) -> AsyncIterator[LmCacheEntry]:
-    """From the newest down. `text` is sought, in either case, in the conversation and the answer."""
+    """From the newest down. `text` is sought, in either case, in the messages and the answer."""
     catalog, now = catalog_of(store), time.time()
     check_count("limit", limit)
     wanted = Filter(
@@ -105,7 +105,7 @@ async def whole_key(catalog: Catalog, prefix: str) -> LmCacheKey:
     if not keys:
         raise ValueError(f"no key starts with {digits} in {catalog.location}")
     if len(keys) > 1:
-        width = max(8, len(os.path.commonprefix(keys)) + 4)
+        width = max(8, shared_start(min(keys), max(keys)) + 4)
         named = ", ".join(sorted(key[:width] for key in keys[:_MATCHES_NAMED]))
         more = " and more" if len(keys) > _MATCHES_NAMED else ""
         raise ValueError(f"{digits} is ambiguous: it starts {named}{more}; give more digits")

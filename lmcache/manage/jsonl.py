@@ -62,7 +62,7 @@ class Reader:
             shutil.copyfileobj(file, spool)
             spool.seek(0)
             file = spool
-        self._text = io.TextIOWrapper(file, encoding="utf-8-sig")  # type: ignore[type-var]
+        self._text = io.TextIOWrapper(file, encoding="utf-8-sig")
         closing.callback(self._text.detach)  # Or it would close the caller's file.
         self._start = self._text.tell()
 
