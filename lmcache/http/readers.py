@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from lmcache.http.keyed_body import GEMINI_CONFIG
 from lmcache.lm.response import TokenUsage
-from lmcache.providers.messages_api import _usage as messages_usage
+from lmcache.providers.messages_api import messages_usage
 from lmcache.providers.wire import Json, as_count, as_object, as_objects, as_text, openai_usage
 
 # What OpenRouter, vLLM and DeepSeek say, with status 200, when they gave up on an answer.

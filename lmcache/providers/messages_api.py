@@ -19,6 +19,7 @@ from lmcache.lm.request import JsonObjectOutput, JsonSchemaOutput, LmRequest, To
 from lmcache.lm.response import LmResponse, TokenUsage
 from lmcache.lm.stream import StreamEvent, ToolCallDelta
 from lmcache.providers import wire
+from lmcache.providers.messages_schema import fitted
 from lmcache.providers.wire import (
     Json,
     as_count,
@@ -63,7 +64,8 @@ class MessagesApi(wire.WireApi):
             raise self.cannot("JSON output with no schema", "use JsonSchemaOutput")
         config: Json = {}
         if isinstance(output, JsonSchemaOutput):
-            config["format"] = {"type": "json_schema", "schema": output.json_schema}
+            schema = output.json_schema if output.strict else fitted(output.json_schema)
+            config["format"] = {"type": "json_schema", "schema": schema}
         effort, thinking = sampling.reasoning_effort, None
         if effort == "none":
             thinking = {"type": "disabled"}
@@ -158,7 +160,7 @@ class MessagesApi(wire.WireApi):
             finish_reason = "tool_calls"
         return LmResponse(
             assistant=assistant,
-            usage=_usage(as_object(reply.get("usage"))),
+            usage=messages_usage(as_object(reply.get("usage"))),
             finish_reason=finish_reason,
             model=as_text(reply.get("model")) or None,
             provider_response_id=as_text(reply.get("id")) or None,
@@ -191,7 +193,7 @@ def _parsed_object(text: str) -> Json | None:
     return parsed if isinstance(parsed, dict) else None
 
 
-def _usage(usage: Json) -> TokenUsage:
+def messages_usage(usage: Json) -> TokenUsage:
     read = as_count(usage.get("cache_read_input_tokens"))
     written = as_count(usage.get("cache_creation_input_tokens"))
     details = as_object(usage.get("output_tokens_details"))
