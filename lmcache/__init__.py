@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from lmcache.stores.json_shards import JsonShardLmCache
     from lmcache.stores.memory import InMemoryLmCache
     from lmcache.stores.open import open_store
+    from lmcache.stores.redis import RedisLmCache
     from lmcache.stores.sqlite import SqliteLmCache
 else:
     __getattr__, __dir__ = lazy_names(
@@ -83,6 +84,7 @@ else:
             "lmcache.stores.json_shards": "JsonShardLmCache",
             "lmcache.stores.memory": "InMemoryLmCache",
             "lmcache.stores.open": "open_store",
+            "lmcache.stores.redis": "RedisLmCache",
             "lmcache.stores.sqlite": "SqliteLmCache",
         },
     )
@@ -124,6 +126,7 @@ __all__ = [
     "Price",
     "ProviderHints",
     "Reasoning",
+    "RedisLmCache",
     "Report",
     "Role",
     "RoleLm",

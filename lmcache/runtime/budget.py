@@ -55,8 +55,7 @@ class BudgetMeter:
         if budget.usd is not None and model not in self._prices and not self._is_listed[listing]:
             raise BudgetExceededError(
                 f"the budget is in dollars, but model {printable(model)!r} has no known price; "
-                f"pass prices={{{model!r}: Price(input=..., output=...)}}, in dollars per million "
-                "tokens, or limit tokens or llm_calls instead"
+                + self._advice_for_unpriced(model)
             )
         with LOCK:
             for name, limit, spent in (
@@ -80,6 +79,12 @@ class BudgetMeter:
             self._tokens += cost.input_tokens + cost.output_tokens
             self._usd += cost.usd or 0
         return cost
+
+    def _advice_for_unpriced(self, model: str) -> str:
+        return (
+            f"pass prices={{{model!r}: Price(input=..., output=...)}}, in dollars per million "
+            "tokens, or limit tokens or llm_calls instead"
+        )
 
     def _price(self, question: Question, answer: Answer, cost: Cost) -> Decimal | None:
         # The cost may cover more than the answer's own usage, as when the provider is an agent.

@@ -310,7 +310,8 @@ def test_a_subclass_cannot_hide_an_option_behind_its_own_default():
 
 
 def test_keys_are_the_same_in_every_process():
-    code = 'print(LmCacheKey.for_request("f", ask(provider_hints={"extra": dict.fromkeys({*"abcdef"})})))'
+    request = 'ask(provider_hints={"extra": dict.fromkeys({*"abcdef"})})'
+    code = f'print(LmCacheKey.for_request("f", {request}))'
     keys = {run_python(code, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in ("1", "2")}
     assert keys == {key(extra(**dict.fromkeys("abcdef")))}
 

@@ -10,7 +10,7 @@ from tests.helpers import ask, counting_lm, files_under
 @pytest.fixture
 def recorded(tmp_path):
     """The file of one recorded answer."""
-    key = replay(ScriptedLm(["naïve 😀\nanswer"])).cache.key
+    key = replay(ScriptedLm(["naïve 😀\nanswer"], delay=0.001)).cache.key
     return tmp_path / "shards" / key[:2] / f"{key}.json"
 
 
