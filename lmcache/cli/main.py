@@ -10,7 +10,7 @@ import typer
 
 from lmcache.cache.errors import LmCacheError
 from lmcache.cache.report import printable
-from lmcache.cli import looking, moving, removing, stats
+from lmcache.cli import looking, moving, removing, run, serve, stats
 from lmcache.cli.options import StoreOption
 from lmcache.lm.errors import LmError
 
@@ -33,8 +33,11 @@ for _command in (
     moving.import_,
     moving.copy,
     moving.verify,
+    serve.serve,
 ):
     app.command(_command.__name__.rstrip("_"))(_command)
+# All after the program's name is the program's own, with or without a "--" before it.
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
 
 
 @app.callback(invoke_without_command=True)
