@@ -33,6 +33,8 @@ def _responses_state(body: Json) -> str | None:
         environment = as_object(tool.get("environment"))
         if isinstance(tool.get("container"), str) or environment.get("container_id"):
             return "container"
+        if tool.get("vector_store_ids"):
+            return "file search"
     return _first_set(body, "conversation", "background") or _chat_state(body)
 
 
@@ -45,6 +47,8 @@ def _messages_state(body: Json) -> str | None:
 
 
 def _gemini_state(body: Json) -> str | None:
+    if any(_first_set(tool, "fileSearch", "file_search") for tool in as_objects(body.get("tools"))):
+        return "file search"
     return _first_set(
         body | readers.gemini_config(body),
         "continuationToken",

@@ -62,7 +62,8 @@ class Address(NamedTuple):
 
 @lru_cache(maxsize=256)
 def address_of(scheme: str, host_and_port: bytes, target: bytes) -> Address:
-    """From the parts of an httpx2 URL, whose host is in lower case and has no default port."""
+    """From the parts of an httpx2 URL, whose scheme and host are in lower case."""
+    host = host_and_port.decode().removesuffix(":443" if scheme == "https" else ":80")
     path, _, query = target.decode("latin-1").partition("?")
     kept, secrets = [], []
     # Latin-1 gives every byte a character of its own, so no two values become one.
@@ -72,7 +73,7 @@ def address_of(scheme: str, host_and_port: bytes, target: bytes) -> Address:
         else:
             kept.append((name, value))
     kept.sort(key=lambda pair: pair[0])
-    return Address(f"{scheme}://{host_and_port.decode()}{path}", tuple(kept), tuple(secrets))
+    return Address(f"{scheme}://{host}{path}", tuple(kept), tuple(secrets))
 
 
 def keyed_headers(

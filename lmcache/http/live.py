@@ -154,6 +154,10 @@ class _Relay(httpx2.SyncByteStream, httpx2.AsyncByteStream):
         self._charge()  # The provider bills for half a stream too.
         self._call.close(was_cancelled=was_cancelled)
 
+    def __del__(self) -> None:
+        if self._answer is None:  # A stream that was dropped and never closed.
+            self._give_up()
+
     def __iter__(self) -> Iterator[bytes]:
         while (chunk := drive(self._next())) is not None:
             yield chunk

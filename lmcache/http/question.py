@@ -14,6 +14,7 @@ from lmcache.cache.key import KeyDraft, draft_for_json
 from lmcache.cache.policy import LmCachePolicy
 from lmcache.cache.record import Record, redact
 from lmcache.http import apis
+from lmcache.http.credentials import credentials_of, hidden
 from lmcache.http.envelope import address_of, keyed_headers, shown_headers
 from lmcache.http.readers import gemini_config
 from lmcache.providers.wire import Json, as_text
@@ -102,9 +103,13 @@ class HttpQuestion:
             "method": self.request.method,
             "url": self.address.shown(),
             "headers": shown_headers(self.headers),
-            "body": redact(self.body),
+            # An agent that prints its environment puts its own key into its next prompt.
+            "body": hidden(redact(self.body), self.credentials()),
             "sample": sample,
         }
+
+    def credentials(self) -> list[str]:
+        return credentials_of(self.request, self.address, self.body)
 
     def accepts(self, answer: Answer, format: AnswerFormat) -> bool:
         return type(answer) is HttpResponse

@@ -1,25 +1,20 @@
 """A provider's reply, taken down as it arrives, in the form in which it is stored."""
 
 import json
-from collections.abc import Iterator
 
 import httpx2
 
 from lmcache.cache.entry import HttpResponse
 from lmcache.cache.record import redact
 from lmcache.http import apis
-from lmcache.http.envelope import is_credential
 from lmcache.http.question import HttpQuestion
 from lmcache.lm.response import TokenUsage
-from lmcache.providers.endpoint import credentials_in
 from lmcache.providers.sse import SseDecoder
-from lmcache.providers.wire import BadReply, Json, as_object, as_objects, read_json
+from lmcache.providers.wire import BadReply, Json, as_object, read_json
 
 _KEPT_HEADERS = ("content-type", "request-id", "x-request-id", "openai-model", "openai-version")
 # The fields in which the Responses API gives the request back.
 _ECHOES = ("tools", "instructions", "metadata", "prompt")
-# Shorter keys are stand-ins such as "ollama" or "EMPTY", which an answer may well contain.
-_SHORTEST_SECRET = 12
 
 
 class Recording:
@@ -108,20 +103,6 @@ class Recording:
             return "the reply is not UTF-8"
         # Blotting it out of what the model said would make the replay a different answer.
         texts = (answer.body, *self._headers.values())
-        if any(secret in text for secret in _secrets(self._question) for text in texts):
+        if any(secret in text for secret in self._question.credentials() for text in texts):
             return "the answer holds a credential"
         return None
-
-
-def _secrets(question: HttpQuestion) -> Iterator[str]:
-    headers, body = question.request.headers.multi_items(), question.body
-    named = list(headers)
-    for server in as_objects(body.get("tools")) + as_objects(body.get("mcp_servers")):
-        fields = [*server.items(), *as_object(server.get("headers")).items()]
-        named += [(name, value) for name, value in fields if isinstance(value, str)]
-    accounts = [value for name, value in headers if is_credential(name)]
-    cookies = [each.partition("=")[2] for each in dict(headers).get("cookie", "").split(";")]
-    for secret in {*credentials_in(named), *accounts, *cookies, *question.address.secrets}:
-        if len(secret) >= _SHORTEST_SECRET:
-            in_json = json.dumps(secret)[1:-1]
-            yield from {secret, in_json, in_json.replace("/", "\\/")}

@@ -1,6 +1,5 @@
 import json
 from contextlib import contextmanager
-from pathlib import Path
 
 import httpx2
 
@@ -8,7 +7,7 @@ from lmcache import InMemoryLmCache
 from lmcache.http import CachingTransport
 from lmcache.http.proxy import Proxy
 from lmcache.http.server import ProxyServer
-from tests.helpers import PATIENCE
+from tests.helpers import PATIENCE, keys_of
 from tests.loopback import Reply, recorded
 
 CHAT = "/v1/chat/completions"
@@ -87,5 +86,6 @@ def status(response):
     return response.headers["x-lmcache-status"]
 
 
-def stored_bytes(folder):
-    return b"".join(path.read_bytes() for path in Path(folder).rglob("*") if path.is_file())
+async def stored_text(store):
+    """Every entry in full. A store's own bytes may be compressed, and so hide a secret."""
+    return "".join([(await store.read(key)).to_bytes().decode() for key in await keys_of(store)])

@@ -123,6 +123,8 @@ STATEFUL = [
     (RESPONSES, {"tools": [{"type": "code_interpreter", "container": "cntr_1"}]}, "container"),
     (RESPONSES, {"tools": [{"environment": {"container_id": "cntr_1"}}]}, "container"),
     (RESPONSES, {"prompt_cache_options": {"prewarm": True}}, "prewarm"),
+    (RESPONSES, {"tools": [{"type": "file_search", "vector_store_ids": ["vs_1"]}]}, "file search"),
+    (GEMINI, {**CONTENTS, "tools": [{"fileSearch": {"fileSearchStoreNames": []}}]}, "file search"),
     (MESSAGES, {"container": "container_1"}, "container"),
     (MESSAGES, {"thread": {"type": "create"}}, "thread"),
     (MESSAGES, {"resumption": {"type": "enabled"}}, "resumption"),
@@ -133,7 +135,7 @@ STATEFUL = [
 
 async def test_calls_that_touch_the_servers_state_pass_through_with_their_reason(server, client):
     for path, fields, why in STATEFUL:
-        response = client.post(path, json=chat(**fields))
+        response = client.post(path, json=chat() | fields)
         assert status(response) == "bypassed"
         assert response.headers["x-lmcache-reason"] == f"state on the server: {why}"
     total = client.cache.report().total
@@ -148,7 +150,7 @@ def test_a_field_that_turns_state_off_does_not_stop_caching(server, client):
         (RESPONSES, {"prompt": {"id": "pmpt_1", "version": "2"}}),
         (MESSAGES, {"resumption": {"type": "disabled"}}),
     ]:
-        assert [status(client.post(path, json=chat(**fields))) for _ in range(2)] == ["miss", "hit"]
+        assert [status(client.post(path, json=chat() | fields)) for _ in "ab"] == ["miss", "hit"]
 
 
 async def test_other_requests_pass_through_untouched(server, client):

@@ -5,7 +5,8 @@ import logging
 
 import pytest
 
-from tests.http.helpers import CHAT, MESSAGES, RESPONSES, chat, chat_reply, status, stored_bytes
+from tests.helpers import stored_bytes
+from tests.http.helpers import CHAT, MESSAGES, RESPONSES, chat, chat_reply, status, stored_text
 from tests.loopback import Reply
 
 MARK = "MARKER-0123456789"
@@ -28,7 +29,7 @@ SHELL = {
 }
 
 
-def test_none_is_stored_logged_or_shown(server, connect, location, tmp_path, caplog):
+async def test_none_is_stored_logged_or_shown(server, connect, location, tmp_path, caplog):
     caplog.set_level(logging.DEBUG, "lmcache")
     account = {"set-cookie": f"id={MARK}", "openai-organization": MARK, "x-request-id": "req_1"}
     server.script(chat_reply("Hello", headers=account))
@@ -46,8 +47,8 @@ def test_none_is_stored_logged_or_shown(server, connect, location, tmp_path, cap
     assert live.headers["openai-organization"] == MARK
     assert (status(hit), hit.headers["x-request-id"]) == ("hit", "req_1")
     assert miss.status_code == passing.status_code == 412
-    stored = stored_bytes(tmp_path).decode("latin-1")
-    assert "req_1" in stored
+    stored = await stored_text(client.cache.store) + stored_bytes(tmp_path).decode("latin-1")
+    assert "req_1" in stored and "example.com/a.png" in stored
     for text in (stored, str(hit.headers.raw), miss.text, passing.text, caplog.text):
         assert "MARKER" not in text
 
@@ -88,6 +89,19 @@ def test_an_answer_that_quotes_one_is_handed_on_unchanged_and_not_stored(server,
         response = client.post(path, json=chat(**fields), headers=headers)
         assert response.content == reply.body
         assert response.headers["x-lmcache-reason"] == "the answer holds a credential"
+
+
+async def test_one_that_a_prompt_quotes_is_sent_and_keyed_but_not_stored(server, client):
+    def ask(key, **more):
+        headers = {"authorization": f"Bearer {key}", **more}
+        return client.post(CHAT, json=chat(f"$ env\nOPENAI_API_KEY={key}\n"), headers=headers)
+
+    assert [status(ask(MARK)) for _ in "ab"] == ["miss", "hit"]
+    assert MARK.encode() in server.requests[0].body
+    miss = ask(f"{MARK}-other", **{"x-lmcache-policy": "cache-only"})
+    assert "messages[0].content" in miss.text and "MARKER" not in miss.text
+    stored = await stored_text(client.cache.store)
+    assert "OPENAI_API_KEY=blake3:" in stored and "MARKER" not in stored
 
 
 def test_a_stand_in_key_does_not_keep_an_answer_out(server, client):
