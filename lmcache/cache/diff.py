@@ -1,6 +1,7 @@
 """Where two recorded requests differ, by the rules of the key, and by how much."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice, zip_longest
@@ -13,6 +14,10 @@ Path = tuple[str | int, ...]
 ABSENT: Any = object()
 _MOST_CHANGES = 200
 _WEIGHED_CHARACTERS = 20_000
+_LONGEST_WORD = 100
+# Thai, Chinese and Japanese have no spaces, so there each character counts as a word.
+_UNSPACED = "\u0e00-\u0e7f\u3000-\u9fff"
+_WORD = rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+"
 # A neutral request leaves these out when they are empty, and it is their fields that people set.
 _OPEN_GROUPS = (
     ("sampling",),
@@ -89,10 +94,17 @@ def weight(changes: list[Change], record: Record) -> int:
 
 def _words_changed(change: Change) -> int:
     before, after = (
-        "" if side is ABSENT else side if isinstance(side, str) else json.dumps(side)
+        ""
+        if side is ABSENT
+        else side
+        if isinstance(side, str)
+        else json.dumps(side, ensure_ascii=False)
         for side in (change.before, change.after)
     )
     # From the start of the word in which they part.
-    start = before.rfind(" ", 0, shared_start(before, after)) + 1
-    old, new = (Counter(side[start:][:_WEIGHED_CHARACTERS].split()) for side in (before, after))
+    same = shared_start(before, after)
+    start = max(before.rfind(" ", 0, same) + 1, same - _LONGEST_WORD)
+    old, new = (
+        Counter(re.findall(_WORD, side[start:][:_WEIGHED_CHARACTERS])) for side in (before, after)
+    )
     return (old - new).total() + (new - old).total()

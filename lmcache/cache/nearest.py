@@ -11,8 +11,9 @@ from lmcache.cache.diff import Change, changes_between, changes_of_order, weight
 from lmcache.cache.diff_text import Difference, describe
 from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.key import LmCacheKey
-from lmcache.cache.record import DIGESTS_ONLY, Record, digests_only, is_http, sketch
+from lmcache.cache.record import DIGESTS_ONLY, Record, digests_only, is_http
 from lmcache.cache.scan import read_many, scan
+from lmcache.cache.sketch import sketch
 from lmcache.cache.store import ManagedStore
 
 SHORTLIST = 24

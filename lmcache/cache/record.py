@@ -6,11 +6,9 @@ A neutral request is its fields. An HTTP request is `method`, `url`, `headers`, 
 import re
 from collections.abc import Mapping
 from typing import Any
-from zlib import crc32
 
 from blake3 import blake3
 
-from lmcache.cache import jsontext
 from lmcache.cache.encoding import write_json
 
 Record = Mapping[str, Any]
@@ -130,31 +128,3 @@ def turns_field(record: Record) -> str | None:
     """The name under which `fields_of(record)` lists the conversation."""
     fields = fields_of(record)
     return next((name for name in _TURN_FIELDS if isinstance(fields.get(name), list)), None)
-
-
-SKETCH_BYTES = 64
-_SKETCH_WINDOW = 1024
-_SKETCH_LINES = 100
-
-
-def sketch(record: Record) -> int:
-    """512 bits in which similar requests differ little, to shortlist entries for a miss diff.
-
-    Each field and each message flips one bit. So do the lines of the first two messages and of the
-    last, and the words near their ends.
-    """
-    name = turns_field(record)
-    fields = fields_of(record)
-    turns = [jsontext.dump(turn) for turn in fields[name]] if name else []
-    skipped = (name, "continuation", "sample")
-    others = [jsontext.dump(item) for field, item in fields.items() if field not in skipped]
-    features = {*turns, *others, jsontext.dump(["sample", record.get("sample", 0)])}
-    for data in {*turns[:2], *turns[-1:]} or others:
-        words = data[:_SKETCH_WINDOW] + b" " + data[-_SKETCH_WINDOW:]
-        features.update(words.replace(b"\\n", b" ").split())
-        if len(data) > 2 * _SKETCH_WINDOW:
-            features.update(data.split(b"\\n", _SKETCH_LINES))
-    bits = 0
-    for feature in features:
-        bits ^= 1 << (crc32(feature) % (8 * SKETCH_BYTES))
-    return bits

@@ -70,7 +70,8 @@ def _report(done: manage.Transfer, verb: str, as_json: bool, say: Callable[[str]
         say(terminal.to_json(done))
     else:
         present = f"; {done.present:,} there already" if done.present else ""
-        say(f"{verb} {units.entries(done.written)}{present}")
+        expired = f"; {done.expired:,} left out as expired" if done.expired else ""
+        say(f"{verb} {units.entries(done.written)}{present}{expired}")
         if done.conflicts:
             say(f"the target kept its own answer for {done.conflicts:,}; --replace takes these")
         for fault in done.faults.values():

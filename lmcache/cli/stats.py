@@ -87,8 +87,6 @@ def _notes(found: manage.Stats) -> list[str]:
         notes.append("This store does not count hits, so what it has saved is not known.")
     if 0 < total.unpriced < total.entries:
         notes.append(f"+ leaves out {units.entries(total.unpriced)} with no known price.")
-    if total.expired:
-        notes.append("lmcache prune removes expired entries.")
     if found.unreadable:
         notes.append(f"{units.entries(found.unreadable)} cannot be read: see lmcache verify.")
     return notes

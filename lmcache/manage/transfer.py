@@ -27,12 +27,14 @@ Entries = AsyncIterator[LmCacheEntry]
 class Transfer:
     """`present` entries were in the target already. For `conflicts` it kept another answer.
 
+    `expired` entries were left out: the target drops those, or has a live answer for the key.
     `faults` says, by key, what could not be carried over whole.
     """
 
     written: int
     present: int = 0
     conflicts: int = 0
+    expired: int = 0
     faults: Mapping[LmCacheKey, str]
 
 
@@ -129,21 +131,32 @@ async def _restore(
     progress: Progress | None,
 ) -> Transfer:
     await _check_room(target, entries, replace)
-    done = written = present = conflicts = 0
+    done = written = present = conflicts = expired = 0
     async for batch in _batches(entries()):
         merge = await _Merge.of(target, batch, replace)
         for group, replaces in ((merge.new, False), (merge.replacing, True)):
             if group:
                 count = await target.restore(list(group.values()), replace=replaces)
-                written += count
+                dropped = await _count_dropped(target, group)
+                written += count - dropped
+                expired += dropped
                 present += len(group) - count  # A running program got there first.
         present += merge.present
         conflicts += merge.conflicts
+        expired += merge.expired
         faults |= merge.faults
         done += len(batch)
         if progress:
             progress(done, total)
-    return Transfer(written=written, present=present, conflicts=conflicts, faults=faults)
+    return Transfer(
+        written=written, present=present, conflicts=conflicts, expired=expired, faults=faults
+    )
+
+
+async def _count_dropped(target: Catalog, given: dict[LmCacheKey, LmCacheEntry]) -> int:
+    """Some stores, such as Redis, do not keep an entry that has expired."""
+    keys = [key for key, entry in given.items() if entry.is_expired(time.time())]
+    return len(keys) - len([found async for found in read_many(target.store, keys, full=False)])
 
 
 async def _check_room(target: Catalog, entries: Callable[[], Entries], replace: bool) -> None:
@@ -167,7 +180,7 @@ class _Merge:
     def __init__(self) -> None:
         self.new: dict[LmCacheKey, LmCacheEntry] = {}
         self.replacing: dict[LmCacheKey, LmCacheEntry] = {}
-        self.present = self.conflicts = 0
+        self.present = self.conflicts = self.expired = 0
         self.faults: Faults = {}
 
     @staticmethod
@@ -192,8 +205,11 @@ class _Merge:
         if there := found.entry:
             # As bytes, since an answer that holds NaN does not equal itself.
             is_same = dump_entry(there, request=False) == dump_entry(entry, request=False)
-            revives = there.is_expired(time.time()) and not entry.is_expired(time.time())
-            if is_same or not (replace or revives):
+            is_live, was_live = (not each.is_expired(time.time()) for each in (entry, there))
+            if was_live and not is_live:
+                self.expired += 1
+                return False
+            if is_same or not (replace or (is_live and not was_live)):
                 agrees = is_same or there.response == entry.response
                 self.present += agrees
                 self.conflicts += not agrees

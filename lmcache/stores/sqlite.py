@@ -14,8 +14,9 @@ from lmcache.cache.entry import LmCacheEntry, check_entry_size, dump_entry, with
 from lmcache.cache.errors import LmCacheError
 from lmcache.cache.key import LmCacheKey
 from lmcache.cache.nearest import Search, Shortlist
-from lmcache.cache.record import SKETCH_BYTES, digests_only, sketch
+from lmcache.cache.record import digests_only
 from lmcache.cache.scan import Found
+from lmcache.cache.sketch import SKETCH_BYTES
 from lmcache.lm.frozen import freeze
 from lmcache.stores import sqlite_requests, sqlite_upkeep
 from lmcache.stores.disk import (
@@ -264,8 +265,8 @@ class SqliteLmCache(DiskStore):
             sqlite_upkeep.compact(self._file)
 
     async def _shortlist(self, search: Search) -> Shortlist:
-        wanted = sketch(search.record if self._keep_requests else digests_only(search.record))
-        namespace = label(search.namespace)
+        record = search.record if self._keep_requests else digests_only(search.record)
+        wanted, namespace = sqlite_requests.split(record).sketch, label(search.namespace)
         found = await self._reading(
             self._file.read, lambda db: sqlite_upkeep.shortlist(db, search, wanted, namespace)
         )
@@ -294,8 +295,8 @@ def to_row(key: str, entry: LmCacheEntry) -> Row:
         "checksum": crc32(body),
         "body": body,
     }
-    if request and entry.request is not None:
-        columns["sketch"] = sketch(entry.request).to_bytes(SKETCH_BYTES)
+    if request:
+        columns["sketch"] = request.sketch.to_bytes(SKETCH_BYTES)
         columns["outline_checksum"] = crc32(request.outline)
         columns["outline"] = request.outline
     return Row(columns, request, size, len(body) + (len(request.outline) if request else 0))

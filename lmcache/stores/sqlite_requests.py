@@ -13,6 +13,7 @@ from blake3 import blake3
 
 from lmcache.cache import jsontext
 from lmcache.cache.record import Record, fields_of, turns_field
+from lmcache.cache.sketch import sketch_from
 
 _LONG_BYTES = 200
 _DIGEST_BYTES = 16
@@ -23,6 +24,7 @@ class SplitRequest(NamedTuple):
     pieces: list[bytes]
     digests: list[bytes]
     chain: list[bytes]  # The digest of each piece together with all before it.
+    sketch: int
 
     @property
     def size(self) -> int:
@@ -46,12 +48,14 @@ def split(request: Record) -> SplitRequest:
         "moved": moved,
         "chain": chain[-1].hex() if chain else "",
     }
-    return SplitRequest(jsontext.dump(outline), pieces, digests, chain)
+    count = len(pieces) - len(moved)
+    sketch = sketch_from(request, pieces[:count], digests[:count])
+    return SplitRequest(jsontext.dump(outline), pieces, digests, chain, sketch)
 
 
 def write(db: sqlite3.Connection, request: SplitRequest) -> tuple[int | None, int]:
     """Adds the links that are not there yet. Returns the last, and the bytes of the new pieces."""
-    _, pieces, digests, chain = request
+    _, pieces, digests, chain, _ = request
     if not chain:
         return None, 0
     # A link is stored only with all before it, so the first new one can be found by halving.
