@@ -1,0 +1,189 @@
+"""Every figure in docs/performance.md: `uv run --group bench benchmarks/run.py [PART...]`."""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from chart import draw
+from workload import SIZES
+
+HERE = Path(__file__).parent
+sys.path.insert(0, str(HERE.parent))
+
+from tests.redis_server import RedisServer  # noqa: E402
+
+COUNTS = {"2 KB": 2000, "100 KB": 300}
+IN_MEMORY = ["lmcache memory", "by hand, dict"]
+DURABLE = [
+    *("lmcache SQLite", "lmcache role", "lmcache role, given dicts", "lmcache JSON"),
+    *("lmcache Redis", "by hand, diskcache", "by hand, diskcache, text only", "DSPy", "LangChain"),
+]
+UNCACHED = ["no cache", "DSPy, no cache"]
+PEERS = ["lmcache SQLite", "by hand, diskcache", "DSPy", "LangChain"]
+RATIOS = [
+    ("hit", "lmcache SQLite", "by hand, diskcache"),
+    ("hit", "lmcache JSON", "by hand, diskcache"),
+    ("hit", "lmcache memory", "by hand, dict"),
+    ("hit", "DSPy", "lmcache SQLite"),
+    ("hit", "LangChain", "lmcache SQLite"),
+    ("hit", "lmcache role", "lmcache SQLite"),
+    ("miss adds", "lmcache SQLite", "DSPy"),
+]
+
+
+def measured(script: str, *arguments: object) -> Any:
+    command = [sys.executable, HERE / script, *map(str, arguments)]
+    return json.loads(subprocess.check_output(command))
+
+
+def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    names = list(header)
+    for row in (names, ["---"] * len(names), *rows):
+        print(f"| {' | '.join(map(cell, row))} |")
+    print(flush=True)
+
+
+def cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f}"
+    return "" if value is None else str(value)
+
+
+@contextmanager
+def empty_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="lmcache-bench-") as folder:
+        yield Path(folder)
+
+
+def calls(options: argparse.Namespace) -> None:
+    """The contenders take turns within each round, so that a slow spell falls on all alike."""
+    times: dict[tuple[str, str, str], list[float]] = defaultdict(list)
+    with RedisServer() as redis:
+        os.environ["BENCH_REDIS_URL"] = redis.url
+        for _ in range(options.rounds):
+            for size in SIZES:
+                redis.admin("FLUSHALL")
+                for (what, name), taken in one_round(size).items():
+                    times[what, name, size].append(taken)
+    medians = {name: statistics.median(each) for name, each in times.items()}
+    columns = [(what, size) for what in ("hit", "miss adds") for size in SIZES]
+    table(
+        ["µs", *(f"{what}, {size}" for what, size in columns)],
+        (
+            [name, *(medians.get((what, name, size)) for what, size in columns)]
+            for name in IN_MEMORY + DURABLE
+        ),
+    )
+    table(
+        ["ratio", *SIZES],
+        (
+            [f"{what}: {a} / {b}", *(medians[what, a, s] / medians[what, b, s] for s in SIZES)]
+            for what, a, b in RATIOS
+        ),
+    )
+    if options.chart:
+        shown = ["lmcache SQLite", "lmcache JSON", *PEERS[1:]]
+        draw({s: {name: medians["hit", name, s] for name in shown} for s in SIZES}, options.chart)
+
+
+def one_round(size: str) -> dict[tuple[str, str], float]:
+    def task(name: str, contender: str) -> float:
+        return measured("calls.py", name, contender, folder / contender, size, COUNTS[size])
+
+    with empty_folder() as folder:
+        for name in DURABLE:
+            (folder / name).mkdir()
+        ours, dspy = (task("misses", name) for name in UNCACHED)
+        figures = {
+            ("miss adds", name): task("misses", name) - (dspy if name == "DSPy" else ours)
+            for name in DURABLE
+        }
+        figures |= {("hit", name): task("hits", name) for name in DURABLE}
+        return figures | {("hit", name): task("hits_after_misses", name) for name in IN_MEMORY}
+
+
+def peers(options: argparse.Namespace) -> None:
+    rows = []
+    for name in PEERS:
+        with empty_folder() as first, empty_folder() as second:
+            paid = measured("calls.py", "paid_for_100_at_once", name, first)
+            measured("calls.py", "converse_for_200_turns", name, second)
+            size = sum(path.stat().st_size for path in second.rglob("*") if path.is_file())
+            rows.append([name, paid, size / 1e6])
+    table(["", "paid for 100 identical calls at once", "MB for 200 turns"], rows)
+
+
+def scale(options: argparse.Namespace) -> None:
+    reads: dict[int, list[dict[str, float]]] = {10_000: [], 1_000_000: []}
+    with empty_folder() as folder:
+        for entries in reads:
+            measured("scale.py", "fill", folder / f"{entries}.sqlite", entries)
+        for _ in range(options.rounds):
+            for entries, found in reads.items():
+                found.append(measured("scale.py", "read", folder / f"{entries}.sqlite", entries))
+    table(
+        ["entries", "hit, µs", "peak memory, MB"],
+        (
+            [f"{n:,}", median_of(each, "hit"), median_of(each, "memory")]
+            for n, each in reads.items()
+        ),
+    )
+
+
+def stall(options: argparse.Namespace) -> None:
+    rows = []
+    with RedisServer() as redis, empty_folder() as folder:
+        for name in ("memory:", "cache.sqlite", "shards", redis.url):
+            found = []
+            for _ in range(options.rounds):
+                found.append(measured("stall.py", name if ":" in name else folder / "run" / name))
+                shutil.rmtree(folder / "run", ignore_errors=True)
+                redis.admin("FLUSHALL")
+            worst = max(each["longest"] for each in found)
+            rows.append([name, median_of(found, "p99"), median_of(found, "longest"), worst])
+    table(["stall, ms", "99th percentile", "longest", "longest of all rounds"], rows)
+
+
+def imports(options: argparse.Namespace) -> None:
+    names = ("lmcache", "floor")
+    found = [{name: measured("imports.py", name) for name in names} for _ in range(21)]
+    ours, floor = (median_of(found, name) for name in names)
+    table(["import, ms", "asyncio and one pydantic model", "ratio"], [[ours, floor, ours / floor]])
+
+
+def proxy(options: argparse.Namespace) -> None:
+    print(json.dumps(measured("proxy.py"), indent=2), flush=True)
+
+
+def management(options: argparse.Namespace) -> None:
+    print(json.dumps(measured("management.py"), indent=2), flush=True)
+
+
+def median_of(rounds: list[dict[str, float]], name: str) -> float:
+    return statistics.median(each[name] for each in rounds)
+
+
+PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
+    part.__name__: part for part in (calls, peers, proxy, stall, imports, management, scale)
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--chart", type=Path, help="where to draw the hits, as SVG")
+    given = parser.parse_args()
+    if unknown := set(given.parts) - PARTS.keys():
+        parser.error(f"there is no part {min(unknown)!r}; the parts are {', '.join(PARTS)}")
+    for part in given.parts or PARTS:
+        PARTS[part](given)
