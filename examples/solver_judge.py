@@ -14,7 +14,7 @@ from math import comb
 from pathlib import Path
 from statistics import mean
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 from pydantic_core import from_json
 from rich.console import Console
 from rich.progress import track
@@ -30,6 +30,12 @@ JUDGE_PROMPT = 'Does the solution end in the expected answer? Reply as JSON: {"c
 class Problem(BaseModel, coerce_numbers_to_str=True, str_strip_whitespace=True):
     question: str = Field(min_length=1)
     answer: str = Field(min_length=1)
+
+    @field_validator("answer", mode="before")
+    @classmethod
+    def whole_number(cls, answer: object) -> object:
+        """A table's export writes 84 as 84.0, which must not change the judge's prompt."""
+        return int(answer) if isinstance(answer, float) and answer.is_integer() else answer
 
 
 class Verdict(BaseModel):

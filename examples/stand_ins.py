@@ -2,6 +2,7 @@
 
 import json
 import re
+from decimal import Decimal
 from functools import reduce
 from operator import add, mul, sub
 
@@ -25,11 +26,11 @@ def _guess(request: LmRequest) -> str:
         solution, _, expected = prompt.rpartition("\n")
         return json.dumps({"correct": _numbers(solution)[-1:] == _numbers(expected)})
     verb, operation = [("add", add), ("multiply", mul), ("subtract", sub)][request.sample % 3]
-    return f"I {verb} the numbers and get {reduce(operation, _numbers(prompt) or [0])}."
+    return f"I {verb} the numbers and get {reduce(operation, _numbers(prompt) or [Decimal()])}."
 
 
-def _numbers(text: str) -> list[int]:
-    return [int(number) for number in re.findall(r"-?\d+", text.replace(",", ""))]
+def _numbers(text: str) -> list[Decimal]:
+    return [Decimal(each) for each in re.findall(r"-?\d+(?:\.\d+)?", text.replace(",", ""))]
 
 
 def _shop(request: LmRequest) -> Message:

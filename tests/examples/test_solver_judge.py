@@ -148,6 +148,14 @@ def test_the_judge_sees_the_final_answer_of_a_file_saved_on_windows(server):
     ]
 
 
+def test_an_answer_is_the_same_however_its_number_is_written():
+    lines = [{"question": "What is 1.5 + 2.5?", "answer": each} for each in (4, 4.0, "4", 0.4)]
+    Path("numbers.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    done = solver_judge("numbers.jsonl", "--samples", 1)
+    assert "by the judge: 75.0%" in done.stdout
+    assert figures(done, "judge")[:2] == (2, 2)
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
