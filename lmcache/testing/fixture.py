@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 
     from lmcache.http.transport import CachingTransport
 
+# Tests seldom close a client, and the fixture cannot close an async one once its loop has gone.
+# A socket left open would fail some later test wherever warnings are errors.
+_NO_KEEP_ALIVE = {"connection": "close"}
+
 
 class LmCacheFixture:
     """Records and replays. Give `store` and `policy` to whatever builds a cache of its own.
@@ -62,7 +66,7 @@ class LmCacheFixture:
         transport = self._transport(namespace, repeats, ignore_headers)
         import httpx2
 
-        return httpx2.Client(transport=transport)
+        return httpx2.Client(transport=transport, headers=_NO_KEEP_ALIVE)
 
     def async_http_client(
         self, *, namespace: str = "", repeats: Repeats = "same", ignore_headers: Iterable[str] = ()
@@ -71,7 +75,7 @@ class LmCacheFixture:
         transport = self._transport(namespace, repeats, ignore_headers)
         import httpx2
 
-        return httpx2.AsyncClient(transport=transport)
+        return httpx2.AsyncClient(transport=transport, headers=_NO_KEEP_ALIVE)
 
     def _transport(
         self, namespace: str, repeats: Repeats, ignore_headers: Iterable[str]

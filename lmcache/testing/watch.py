@@ -2,10 +2,11 @@
 
 import re
 import traceback
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 
 import pytest
 
+from lmcache.cache.errors import CacheMissError
 from lmcache.cache.policy import CACHE_ONLY, READ_WRITE, REFRESH, LmCachePolicy
 from lmcache.runtime.settings import load_settings
 from lmcache.testing.fixture import LmCacheFixture
@@ -64,7 +65,7 @@ class Watch:
         store.found -= {miss.key for miss in misses}
         text = "\n\n".join(dict.fromkeys(map(str, misses)))
         text = re.sub(_GENERAL_REMEDY, f"run pytest once with {self._remedy} to record it", text)
-        if not report.failed or raised in misses:
+        if not report.failed or _is_one_of(misses, raised):
             report.longrepr = text + _asked_at(report.location[0], raised)
         elif add_section := getattr(report.longrepr, "addsection", None):
             add_section("missing recordings", text)
@@ -74,8 +75,15 @@ class Watch:
         vars(report).pop("wasxfail", None)
 
 
+def _is_one_of(misses: list[CacheMissError], raised: BaseException | None) -> bool:
+    """An SDK raises an error of its own, on the response that names the key which missed."""
+    headers = getattr(getattr(raised, "response", None), "headers", None)
+    key = headers.get("x-lmcache-key") if isinstance(headers, Mapping) else None
+    return any(raised is miss or (key and key == miss.key) for miss in misses)
+
+
 def _asked_at(file: str, raised: BaseException | None) -> str:
-    """The test's own line, in place of a traceback that is nearly all the cache's."""
+    """The test's own line, in place of a traceback that is nearly all the cache's or an SDK's."""
     frames = traceback.extract_tb(raised.__traceback__) if raised else []
     own = [each for each in frames if each.filename.endswith(file)]
     return f"\n\n{file}:{own[-1].lineno}: {own[-1].line}" if own else ""

@@ -45,7 +45,28 @@ def test_the_sdks_record_replay_with_no_server_or_key_and_fail_on_a_miss(tmp_pat
     missed = project.pytest("-rN", status=1, PROMPT="Hello. ", **offline)
     assert "2 failed" in missed
     assert missed.count("run pytest once with --lm-cache=read-write") == 2
-    assert '"Hello." -> "Hello. "' in missed
+    assert missed.count('"Hello." -> "Hello. "') == 2
+    assert "async with a.messages.stream" in missed  # The test's own line,
+    assert "_base_client.py" not in missed  # and not pages of the SDK's.
+
+
+_LEFT_OPEN = """
+    ASK = {"model": "smol", "messages": [{"role": "user", "content": "Hello."}]}
+    URL = os.environ["URL"] + "/v1/chat/completions"
+
+    def test_it(lm_cache):
+        lm_cache.http_client().post(URL, json=ASK).raise_for_status()
+        client = lm_cache.async_http_client(namespace="async")
+        asyncio.run(client.post(URL, json=ASK)).raise_for_status()
+"""
+
+
+def test_clients_that_are_never_closed_leave_no_socket_to_warn_about(tmp_path):
+    project = Project(tmp_path)
+    project.write_tests(_LEFT_OPEN)
+    with Loopback(default=recorded) as server:
+        output = project.pytest("-W", "error", URL=server.url)
+    assert "2 recorded" in output and "ResourceWarning" not in output
 
 
 def test_a_client_without_its_extra_names_it(tmp_path):
