@@ -1,0 +1,56 @@
+"""Installs a wheel or a git URL outside the checkout, and runs the README's code and the command.
+
+python -m tests.release.install SOURCE [PYTHON]
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.helpers import REPO
+from tests.loopback import Loopback, recorded
+from tests.test_docs import python_blocks
+
+
+def check(source, python, extras):
+    with tempfile.TemporaryDirectory() as folder, Loopback(default=recorded) as server:
+        venv = Path(folder, "venv")
+        environment = os.environ | {
+            "VIRTUAL_ENV": str(venv),
+            "OPENAI_BASE_URL": f"{server.url}/v1",
+            "ANTHROPIC_BASE_URL": server.url,
+            "OPENAI_API_KEY": "dummy",
+            "ANTHROPIC_API_KEY": "dummy",
+        }
+
+        def run(*command):
+            return subprocess.check_output(command, cwd=folder, env=environment, text=True)
+
+        run("uv", "venv", "-q", "--python", python, venv)
+        run("uv", "pip", "install", "-q", f"lmcache-responses{extras} @ {source}")
+        interpreter, command = venv / "bin/python", venv / "bin/lmcache"
+        assert list(venv.glob("lib/*/site-packages/lmcache/py.typed"))
+
+        offline, *with_sdks = python_blocks(REPO / "README.md")
+        assert [run(interpreter, "-c", offline) for _ in range(2)] == ["391 miss\n", "391 hit\n"]
+        assert json.loads(run(command, "stats", "--json"))["total"]["entries"] == 1
+        assert run(command, "--version") == run(interpreter, "-m", "lmcache", "--version")
+        if extras:
+            unchanged = "import openai; openai.OpenAI().responses.create(model='m', input='Hello')"
+            programs = [[interpreter, "-c", block] for block in with_sdks]
+            for program in [*programs, [command, "run", "--", interpreter, "-c", unchanged]]:
+                before = len(server.requests)
+                run(*program)
+                paid = len(server.requests)
+                run(*program)
+                assert before < paid == len(server.requests), program
+        version = run(interpreter, "--version").strip()
+        print(f"{source}, {version}, {extras or 'no extras'}: works")
+
+
+if __name__ == "__main__":
+    for each in ("", "[all]"):
+        check(sys.argv[1], sys.argv[2] if sys.argv[2:] else sys.executable, each)
