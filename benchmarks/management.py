@@ -30,6 +30,7 @@ ROLES = ("solver", "judge", "planner")
 class Finished(NamedTuple):
     output: str
     seconds: float
+    cpu_seconds: float
     peak_megabytes: float
 
 
@@ -75,7 +76,8 @@ def command(folder: Path, *arguments: object) -> Finished:
     if status:
         sys.exit(f"{' '.join(line)} failed")
     peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Finished(output, round(seconds, 3), round(peak_bytes / 1e6, 1))
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return Finished(output, round(seconds, 3), round(cpu_seconds, 3), round(peak_bytes / 1e6, 1))
 
 
 def time_answers(folder: Path, store: Path, entries: int, first_key: str, runs: int) -> dict:
@@ -93,7 +95,8 @@ def time_answers(folder: Path, store: Path, entries: int, first_key: str, runs: 
         if any(sought not in each.output for each in done):
             sys.exit(f"lmcache {line} did not print {sought!r}:\n{done[0].output}")
         seconds = [each.seconds for each in done]
-        figures[line] = {"median": median(seconds), "worst": max(seconds)}
+        cpu = median(each.cpu_seconds for each in done)
+        figures[line] = {"median": median(seconds), "worst": max(seconds), "median_cpu": cpu}
     return figures
 
 
@@ -109,7 +112,7 @@ def measure_moves(folder: Path, store: Path, entries: int) -> dict:
         done = command(folder, *line, "--json")
         if json.loads(done.output)["written"] != entries:
             sys.exit(f"lmcache {line[0]} did not write {entries:,} entries: {done.output}")
-        figures[line[0]] = {"seconds": done.seconds, "peak_megabytes": done.peak_megabytes}
+        figures[line[0]] = {name: each for name, each in done._asdict().items() if name != "output"}
     return figures
 
 

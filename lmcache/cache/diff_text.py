@@ -53,7 +53,7 @@ def _excerpts(before: str, after: str, quote: str = '"') -> tuple[str, str]:
     as_codes = _look_alike(old, new)
     start = 0 if max(len(before), len(after)) <= _WIDTH else max(0, same - _CONTEXT)
     # Escapes take room, and the difference must stay in view.
-    while len(_escaped(before[start:same], quote)) > _WIDTH - 10:
+    while _columns(_escaped(before[start:same], quote)) > _WIDTH - 10:
         start += 1
 
     def excerpt(side: str, changed: str) -> str:
@@ -62,7 +62,7 @@ def _excerpts(before: str, after: str, quote: str = '"') -> tuple[str, str]:
             each = _escaped(side[place], quote)
             if not each.isascii() and as_codes and same <= place < same + len(changed):
                 each = ascii(each)[1:-1]
-            if len(shown + each) > _WIDTH:
+            if _columns(shown + each) > _WIDTH:
                 return f"{quote}{shown}{quote}..."
             shown += each
         return f"{quote}{shown}{quote}"
@@ -86,8 +86,14 @@ def _escaped(text: str, quote: str) -> str:
 def _value(value: object) -> str:
     if value is ABSENT:
         return "(none)"
-    text = printable(_json(value)[: _WIDTH + 3])
-    return text if len(text) <= _WIDTH + 2 else f"{text[: _WIDTH + 2]}..."
+    text = shown = printable(_json(value)[: _WIDTH + 3])
+    while _columns(shown) > _WIDTH + 2:
+        shown = shown[:-1]
+    return text if shown == text else f"{shown}..."
+
+
+def _columns(text: str) -> int:
+    return len(text) + sum(unicodedata.east_asian_width(each) in "WF" for each in text)
 
 
 def _json(value: object) -> str:

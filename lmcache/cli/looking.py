@@ -21,6 +21,7 @@ from lmcache.manage import readable
 _LISTED = 20
 _PREVIEW = 300
 _DIFFERENCES_SHOWN = 10
+_BESIDE_NAMES = len("- nearest  3fa81c09  , 59min ago")
 _AROUND_THE_REQUEST = ("endpoint", "namespace", "sample")
 
 
@@ -132,6 +133,11 @@ def show(
     for name, value in _facts(entry).items():
         if value:
             _say_wrapped(value, f"{name:<11}", " " * 11)
+    for number, (path, option) in enumerate(readable.options(entry).items()):
+        heading = "" if number else "options"
+        _say_wrapped(
+            f"{path}: {json.dumps(option, ensure_ascii=False)}", f"{heading:<11}", " " * 13
+        )
     turns = readable.conversation(entry) or [readable.Turn("request", "(its text was not kept)")]
     for role, text in (*turns, ("answer", readable.answer(entry))):
         # Indented, so that no stored text can pass for a heading.
@@ -148,7 +154,6 @@ def _facts(entry: LmCacheEntry) -> dict[str, str | None]:
         left = entry.ttl.total_seconds() - age
         life = f"in {units.duration(left)}" if left > 0 else f"expired {units.duration(-left)} ago"
     answered_by = f" (answered by {response.model})" * (response.model not in (None, entry.model))
-    options = readable.options(entry)
     return {
         "key": entry.key,
         "made": f"{made:%Y-%m-%d %H:%M:%S %Z}, {units.duration(age)} ago",
@@ -162,7 +167,6 @@ def _facts(entry: LmCacheEntry) -> dict[str, str | None]:
         f"{'price unknown' if cost.usd is None else units.dollars(cost.usd)}",
         "finish": None if isinstance(response, HttpResponse) else response.finish_reason,
         "format": "never became valid" if entry.format == "fallback" else None,
-        "options": json.dumps(options, ensure_ascii=False) if options else None,
     }
 
 
@@ -216,4 +220,5 @@ def why(
 def _named(entry: LmCacheEntry) -> str:
     age = units.duration(time.time() - entry.created_at.timestamp())
     role = f", {entry.role}" if entry.role else ""
-    return f"{entry.key[:8]}  {entry.provider} {entry.model}{role}, {age} ago"
+    names = terminal.fit(f"{entry.provider} {entry.model}{role}", terminal.width() - _BESIDE_NAMES)
+    return f"{entry.key[:8]}  {names.rstrip()}, {age} ago"

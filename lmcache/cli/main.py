@@ -54,6 +54,8 @@ def _before_any_command(
         raise typer.Exit
     if context.invoked_subcommand is None:
         print(context.get_help())
+    elif store is not None and context.invoked_subcommand == "copy":
+        raise ValueError("copy takes no --store; give both stores, as in lmcache copy SRC DST")
     elif store is not None:  # It means the same before the command's name as after it.
         context.default_map = {context.invoked_subcommand: {"store": store}}
 

@@ -11,6 +11,7 @@ from lmcache import manage
 from lmcache.cli import terminal, units
 from lmcache.cli.opening import opened
 from lmcache.cli.options import JsonOption, StoreOption
+from lmcache.stores.open import url_scheme
 
 _ReplaceOption = Annotated[
     bool, typer.Option("--replace", help="Replace answers that the target has under the same keys.")
@@ -28,6 +29,8 @@ def export(
     is_piped = file == "-"
     if is_piped and sys.stdout.isatty():
         raise ValueError("give a file to export to, such as cache.jsonl, or redirect the output")
+    if url_scheme(file) or file.lower().endswith((".sqlite", ".sqlite3", ".db")):
+        raise ValueError("an export is a file such as cache.jsonl; lmcache copy fills a store")
     with opened(store) as cache, terminal.progress_bar("exporting") as progress:
         target = sys.stdout.buffer if is_piped else file
         done = asyncio.run(manage.export_entries(cache, target, progress=progress))

@@ -6,6 +6,7 @@ from decimal import Decimal
 
 _HOUR = 3600
 _SECONDS_IN = {"h": _HOUR, "d": 24 * _HOUR, "w": 7 * 24 * _HOUR, "y": 365 * 24 * _HOUR}
+_SHOWN_FROM = {"y": _SECONDS_IN["y"], "d": 48 * _HOUR, "h": _HOUR, "min": 60, "s": 0}
 _PREFIXES = ("", "k", "m", "g", "t")
 _NUMBER = r"\s*([0-9]{1,15}(?:\.[0-9]+)?) ?"
 
@@ -52,11 +53,11 @@ def _scaled(count: float) -> tuple[str, str]:
 
 
 def duration(seconds: float, decimals: int = 0) -> str:
+    """Whole numbers round down, so `--older-than 7d` takes every entry that is shown as 7d."""
     seconds = max(seconds, 0)
-    for unit, length in (*((each, _SECONDS_IN[each]) for each in "ydh"), ("min", 60)):
-        if seconds >= (2 if unit == "d" else 1) * length:
-            return f"{seconds / length:.{decimals}f}{unit}"
-    return f"{seconds:.{decimals}f}s"
+    unit = next(unit for unit, least in _SHOWN_FROM.items() if seconds >= least)
+    number = seconds / {**_SECONDS_IN, "min": 60, "s": 1}[unit]
+    return f"{number:.{decimals}f}{unit}" if decimals else f"{int(number)}{unit}"
 
 
 def dollars(usd: Decimal | None) -> str:

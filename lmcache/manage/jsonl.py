@@ -72,7 +72,7 @@ class Reader:
         try:
             for number, line in enumerate(iter(self._text.readline, ""), 1):
                 # Joining two files leaves the second's byte-order mark at the start of a line.
-                if line := line.strip().removeprefix("\ufeff"):
+                if line := line.removeprefix("\ufeff").strip():
                     yield self._parse(number, line)
         except UnicodeDecodeError:
             raise ValueError(

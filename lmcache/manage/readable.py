@@ -29,12 +29,20 @@ def conversation(entry: LmCacheEntry) -> list[Turn]:
 
 
 def options(entry: LmCacheEntry) -> dict[str, Any]:
-    """The rest of the request, beside its model and its conversation."""
+    """The rest of the request, beside its model and its conversation, by each field's path."""
     if entry.request is None or DIGESTS_ONLY in entry.request:
         return {}
     shown = ("model", "messages", "continuation", "body", *_SYSTEM_FIELDS, *_PROMPT_FIELDS)
-    fields = {**entry.request, **fields_of(entry.request)}
-    return {name: item for name, item in fields.items() if name not in shown and item != {}}
+    usual = {"method": "POST", "url": entry.fingerprint, "sample": 0}
+    rest: dict[str, Any] = {}
+    for name, item in {**entry.request, **fields_of(entry.request)}.items():
+        if name in shown or (name in usual and item == usual[name]):
+            continue
+        if isinstance(item, dict):
+            rest |= {f"{name}.{field}": each for field, each in item.items()}
+        else:
+            rest[name] = item
+    return rest
 
 
 def prompt(entry: LmCacheEntry) -> str:

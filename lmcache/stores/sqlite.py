@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple, Self
 from zlib import crc32
 
+from lmcache.cache import jsontext
 from lmcache.cache.entry import LmCacheEntry, check_entry_size, dump_entry, with_fields
 from lmcache.cache.errors import LmCacheError
 from lmcache.cache.key import LmCacheKey
@@ -227,6 +228,14 @@ class SqliteLmCache(DiskStore):
                 {"key": key, "owner": owner, "until": now + seconds, "now": now},
             )
             return claimed.rowcount == 1
+
+    def _extend(self, keys: list[LmCacheKey], owner: str, seconds: float) -> None:
+        with self._file.transaction() as db:
+            db.execute(
+                "UPDATE claims SET until = ? WHERE owner = ?"
+                " AND key IN (SELECT value FROM json_each(?))",
+                (time.time() + seconds, owner, jsontext.dump(keys).decode()),
+            )
 
     def _release(self, key: LmCacheKey, owner: str) -> None:
         if self._file.exists():
