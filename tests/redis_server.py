@@ -69,6 +69,10 @@ class RedisServer:
         wait_until(lambda: self.process.poll() is not None or b"Ready to acc" in log.read_bytes())
         return self.process.poll() is None
 
+    def restart(self):
+        """On the same port, which a passing connection may have for a moment."""
+        wait_until(self.start, "the restart")
+
     def kill(self):
         self.process.kill()
         self.process.wait()

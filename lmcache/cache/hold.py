@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from lmcache.cache.flights import Flight
 from lmcache.cache.key import LmCacheKey
-from lmcache.cache.limiter import Limiter
+from lmcache.cache.limiter import Limiter, Turn
 from lmcache.cache.loops import LoopThread, blocked_loops
 from lmcache.cache.process import LOCK, on_fork, owner
 from lmcache.cache.store import CoordinatedStore
@@ -22,7 +22,7 @@ LEASE_SECONDS = 8.0
 RENEW_SECONDS = 2.0
 IDLE_SECONDS = 5.0
 TICK_SECONDS = 0.5
-_EXIT_SECONDS = 1.0
+_PARTING_SECONDS = 1.0  # What a cancellation or the exit waits, to leave no claim behind.
 _POLLS_PER_SECOND = 1000  # For all of a process's waiting calls together.
 
 
@@ -30,7 +30,7 @@ class Hold:
     def __init__(self) -> None:
         self.flight: Flight | None = None
         self.claimed: tuple[CoordinatedStore, LmCacheKey] | None = None
-        self._limiter: Limiter | None = None
+        self._slot: tuple[Limiter, Turn] | None = None
         self._loop = asyncio.get_running_loop()
         self._owner = owner()
         self._is_parked = False
@@ -47,8 +47,13 @@ class Hold:
             return True
         # Noted first: if this is cancelled the claim may still be made, and must be released.
         self.claimed = (store, key)
+        claiming = asyncio.ensure_future(store.claim(key, self._owner, LEASE_SECONDS))
         try:
-            flight.is_claimed = await store.claim(key, self._owner, LEASE_SECONDS)
+            flight.is_claimed = await asyncio.shield(claiming)
+        except asyncio.CancelledError:
+            with suppress(Exception):  # Or the release could overtake it, and leave it standing.
+                await asyncio.wait_for(claiming, _PARTING_SECONDS)
+            raise
         except Exception:
             self.claimed = None
             raise
@@ -68,16 +73,19 @@ class Hold:
             self.claimed = None
 
     async def take_slot(self, limiter: Limiter) -> None:
-        if self._limiter is None:
-            await limiter.acquire()
-            self._limiter = limiter
+        while self._slot is None:  # Again, if it was let go while its loop stood still.
+            turn = limiter.join()
+            self._slot = (limiter, turn)
             _keeper.watch(self)
+            if not turn.done():
+                await asyncio.wrap_future(turn)
 
     def give_slot_back(self) -> None:
         with LOCK:
-            limiter, self._limiter = self._limiter, None
-        if limiter:
-            limiter.release()
+            slot, self._slot = self._slot, None
+        if slot:
+            limiter, turn = slot
+            limiter.leave(turn)
 
     def park(self, is_parked: bool) -> None:
         """A stream is parked from handing over an event until it is asked for the next."""
@@ -193,7 +201,7 @@ class _Keeper:
         """So that the next run need not wait for this one's claims to run out."""
         for hold in list(self.holds):
             hold.let_go()
-        wait(list(self._releases), _EXIT_SECONDS)
+        wait(list(self._releases), _PARTING_SECONDS)
 
 
 _keeper = _Keeper()

@@ -8,7 +8,7 @@ from time import perf_counter
 
 from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.key import LmCacheKey
-from lmcache.stores.base import BaseStore
+from lmcache.stores.shared import SharedStore
 
 PathLike = str | os.PathLike[str]
 
@@ -21,7 +21,7 @@ class WouldWaitError(Exception):
     """This read is not for the caller's thread: it needs a lock, an open or a long parse."""
 
 
-class DiskStore(BaseStore):
+class DiskStore(SharedStore):
     """A read from the page cache costs a tenth of a hop to a thread, so it is tried in place.
 
     That is only while reads are seen to be quick: the first, and any after a slow one, hop.

@@ -19,10 +19,10 @@ from lmcache.cache.key import KEY_PATTERN, LmCacheKey
 from lmcache.lm.errors import missing_extra
 from lmcache.lm.frozen import freeze
 from lmcache.stores import redis_value
-from lmcache.stores.base import BaseStore
 from lmcache.stores.redis_link import RedisLink
 from lmcache.stores.redis_url import parse_redis_url
 from lmcache.stores.redis_value import HEADER_BYTES
+from lmcache.stores.shared import SharedStore
 from lmcache.stores.size_limit import SizeLimit
 
 _FIRST_FETCH_BYTES = 16 * 1024
@@ -47,7 +47,7 @@ return 1
 _RELEASE = "if redis.pcall('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
 
 
-class RedisLmCache(BaseStore):
+class RedisLmCache(SharedStore):
     """`url` is `redis://[[user]:password@]host[:port][/db][?prefix=...]`, or `rediss://` for TLS.
 
     For a cluster, name any one node. Every key starts with `prefix`, by default the URL's or else

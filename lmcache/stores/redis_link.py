@@ -5,6 +5,7 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -26,6 +27,12 @@ _inherited: list[object] = []
 _importing = threading.Lock()  # A child that is forked in mid-import would get half a module.
 
 
+@dataclass
+class _Outage:
+    why: str
+    spares_reads: bool = False  # As while a server pauses writes for a failover.
+
+
 class RedisLink:
     """After a failure that took time, calls to that node fail at once until a probe gets through.
 
@@ -44,17 +51,19 @@ class RedisLink:
             _inherited.append(self._client)
         self._client = None
         self._connecting = threading.Lock()
-        self._outages: dict[str, str] = {}
+        self._outages: dict[str, _Outage] = {}
 
     def command(self, name: str, *words: object) -> Any:
         """`name` is the Redis key that the command is about."""
-        return self.run(lambda client: client.command(*words), name)
+        return self.run(lambda client: client.command(*words), name, words[0] == "GETRANGE")
 
-    def run(self, work: "Callable[[Client], T]", name: str | None = None) -> T:
+    def run(
+        self, work: "Callable[[Client], T]", name: str | None = None, is_read: bool = False
+    ) -> T:
         """Raises LmCacheError for whatever goes wrong."""
         client = self._client or self._connect()
         node = client.node_of(name) if name else _EVERY_NODE
-        return self._attempt(lambda: work(client), node, name)
+        return self._attempt(lambda: work(client), node, name, is_read)
 
     def _connect(self) -> "Client":
         with _importing:
@@ -65,10 +74,15 @@ class RedisLink:
             return client
 
     def _attempt(
-        self, work: Callable[[], T], node: str = _EVERY_NODE, name: str | None = None
+        self,
+        work: Callable[[], T],
+        node: str = _EVERY_NODE,
+        name: str | None = None,
+        is_read: bool = False,
     ) -> T:
-        if self._outages and (why := self._outages.get(node)):
-            raise LmCacheError(why)
+        outage = self._outages.get(node)
+        if outage and not (is_read and outage.spares_reads):
+            raise LmCacheError(outage.why)
         started = time.monotonic()
         try:
             return work()
@@ -94,24 +108,28 @@ class RedisLink:
             outages = self._outages
             if node in outages:
                 return
-            outages[node] = f"{why}; it is left alone until it answers again"
+            outages[node] = _Outage(f"{why}; it is left alone until it answers again")
         arguments = (weakref.ref(self), outages, node, name)
         with suppress(RuntimeError):  # The interpreter is exiting, and starts no more threads.
             threading.Thread(
                 target=_probe, args=arguments, name="lmcache-redis-probe", daemon=True
             ).start()
 
-    def _is_still_out(self, outages: dict[str, str], name: str) -> bool:
+    def _is_still_out(self, outages: dict[str, _Outage], node: str, name: str) -> bool:
         from lmcache.stores import redis_client
 
         if outages is not self._outages:  # The link was closed.
             return False
+        could_read = False
         try:
             if client := self._client:
                 client.command("GETRANGE", name, 0, 0)
+                could_read = outages[node].spares_reads = True
+                client.command("EVAL", "return 0", 1, name)  # It waits where a write would.
             else:  # Not under the lock, at which callers would wait.
                 redis_client.Client(self._address).close()
         except Exception as error:
+            outages[node].spares_reads = could_read
             return redis_client.is_unreachable(error)
         return False
 
@@ -122,8 +140,10 @@ class RedisLink:
             client.close()
 
 
-def _probe(link: "weakref.ref[RedisLink]", outages: dict[str, str], node: str, name: str) -> None:
-    while (alive := link()) and alive._is_still_out(outages, name):
+def _probe(
+    link: "weakref.ref[RedisLink]", outages: dict[str, _Outage], node: str, name: str
+) -> None:
+    while (alive := link()) and alive._is_still_out(outages, node, name):
         del alive  # So that a store that nobody uses is collected, which ends this thread.
         time.sleep(_PROBE_SECONDS)
     del outages[node]

@@ -18,6 +18,7 @@ from lmcache.stores.sqlite_handle import Handle, create_database
 T = TypeVar("T")
 
 BUSY_SECONDS = 5.0
+_RETRY_SHARE = 0.1
 _PAGE_BYTES = 4096
 _WAL_PAGES = 1000
 # Hits go on for this long from a file that was deleted: to look each time would slow them.
@@ -33,15 +34,19 @@ _files: "weakref.WeakSet[SqliteFile]" = weakref.WeakSet()
 
 
 class _Patience:
-    """Retries while the database is locked. Once that has run out, later calls fail at once."""
+    """Retries while the database is locked. Once that has run out, later calls give up quickly."""
 
     def __init__(self) -> None:
         self._locked_since: float | None = None
         self._last_refusal = 0.0
 
     def retry(self, attempt: Callable[[], T], seconds: float = BUSY_SECONDS) -> T:
-        if time.monotonic() - self._last_refusal > 2 * BUSY_SECONDS:
+        started = time.monotonic()
+        quiet = started - self._last_refusal
+        if quiet > 2 * BUSY_SECONDS:
             self._locked_since = None
+        # The long lock may have ended since, and this one be another writer's brief one.
+        soonest = started + min(quiet * _RETRY_SHARE, seconds)
         pause = 0.0002
         while True:
             try:
@@ -51,7 +56,7 @@ class _Patience:
                     raise
                 self._last_refusal = time.monotonic()
                 self._locked_since = self._locked_since or self._last_refusal
-                if self._last_refusal - self._locked_since >= seconds:
+                if self._last_refusal >= max(self._locked_since + seconds, soonest):
                     raise
                 # SQLite's own wait backs off to 100 ms, and so starves behind busy writers.
                 time.sleep(pause)

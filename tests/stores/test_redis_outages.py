@@ -1,0 +1,135 @@
+"""A server that is dead, hung or paused, alone or in a cluster."""
+
+import asyncio
+import threading
+from collections import Counter
+
+import pytest
+
+from lmcache import CachedLm, LmCacheError, manage, open_store
+from lmcache.stores.redis_link import RedisLink
+from lmcache.testing.contract import StoreContract
+from tests.helpers import ask, counting_lm, keys_of
+from tests.redis_server import RedisServer, redis_cluster, wait_until
+from tests.reliability.helpers import answers_to
+
+IMPATIENT = "socket_timeout=0.5"
+
+
+@pytest.fixture
+def server(needs_redis):
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture
+def failures(monkeypatch):
+    """Each time that a call tried the server in vain. Those that skip it are not here."""
+    seen, explain = [], RedisLink._failure
+    monkeypatch.setattr(
+        RedisLink, "_failure", lambda *given: seen.append(given[1]) or explain(*given)
+    )
+    return seen
+
+
+def status_of(lm, prompt, policy=None):
+    return lm.complete_sync(ask(str(prompt)), policy).cache.status
+
+
+def wait_until_stored(lm, prompt):
+    wait_until(lambda: status_of(lm, prompt) == "hit", "the server's return")
+
+
+def probes():
+    return {each for each in threading.enumerate() if each.name == "lmcache-redis-probe"}
+
+
+def test_a_server_that_is_down_at_first_is_used_when_it_comes_up(server):
+    server.kill()
+    lm = CachedLm(counting_lm(delay=0.5), open_store(server.url))
+    assert set(asyncio.run(answers_to(lm, ["same"] * 5))) == {"answer 1"}
+    assert lm.report().total.store_faults >= 5
+    server.restart()
+    wait_until_stored(CachedLm(counting_lm(), lm.store), "same")
+
+
+@pytest.mark.parametrize("was_connected", [True, False])
+def test_a_hung_server_costs_one_wait_and_is_used_again(server, failures, was_connected, caplog):
+    lm = CachedLm(counting_lm(), open_store(f"{server.url}?{IMPATIENT}"))
+    other_probes = probes()
+    if was_connected:
+        wait_until_stored(lm, "before")
+    failures.clear()
+    with server.hung():
+        assert {status_of(lm, number) for number in range(50)} == {"miss"}
+        assert len(failures) == 1 and lm.report().total.store_faults >= 100
+    assert "gave no answer in 0.5 s" in caplog.text
+    wait_until_stored(lm, "after")
+    wait_until(lambda: probes() <= other_probes)
+
+
+def test_paused_writes_cost_one_wait_and_hits_go_on(server, failures):
+    lm = CachedLm(counting_lm(), open_store(f"{server.url}?{IMPATIENT}"))
+    wait_until_stored(lm, "before")
+    failures.clear()
+    server.admin("CLIENT", "PAUSE", 600_000, "WRITE")
+    for number in range(5):
+        assert lm.complete_sync(ask(str(number))).cache.reason == "store fault"
+        wait_until(lambda: status_of(lm, "before", "read-only") == "hit")
+    assert len(failures) < 3  # One, unless this machine is so busy that a read timed out too.
+    server.admin("CLIENT", "UNPAUSE")
+    wait_until_stored(lm, "after")
+
+
+def test_connections_that_were_dropped_while_idle_cost_no_fault(server):
+    lm = CachedLm(counting_lm(), open_store(server.url), on_error="raise")
+    answers = asyncio.run(answers_to(lm, range(20)))
+    server.admin("CLIENT", "KILL", "TYPE", "normal")
+    assert asyncio.run(answers_to(lm, range(20))) == answers
+
+
+@pytest.fixture(scope="module")
+def cluster(needs_redis):
+    with redis_cluster(cluster_require_full_coverage="no") as nodes:
+        yield nodes
+
+
+@pytest.fixture
+def nodes(cluster):
+    for node in cluster:
+        node.admin("FLUSHALL")
+    return cluster
+
+
+class TestCluster(StoreContract):
+    @pytest.fixture
+    def store(self, nodes):
+        return open_store(nodes[0].url)
+
+
+async def test_a_cluster_is_found_from_any_node_and_managed_as_one(nodes):
+    provider = counting_lm()
+    lms = [CachedLm(provider, open_store(node.url), on_error="raise") for node in nodes]
+    answers = [await answers_to(lm, range(60)) for lm in lms]
+    assert answers == [answers[0]] * 3 and len(provider.requests) == 60
+    assert all(node.admin("DBSIZE") for node in nodes)
+    assert len((await manage.prune(lms[1].store, keep_last=10)).keys) == 50
+    assert len(await keys_of(lms[2].store)) == sum(node.admin("DBSIZE") for node in nodes) == 10
+
+
+async def test_a_cluster_has_no_other_database(nodes):
+    with pytest.raises(LmCacheError, match=r"cluster"):
+        await keys_of(open_store(f"{nodes[0].url}/1"))
+
+
+def test_a_hung_node_costs_one_wait_and_the_others_go_on_hitting(nodes, failures):
+    lm = CachedLm(counting_lm(), open_store(f"{nodes[0].url}?socket_timeout=1"))
+    for number in range(60):
+        wait_until_stored(lm, number)
+    lost = nodes[1].admin("DBSIZE")
+    failures.clear()
+    with nodes[1].hung():
+        seen = Counter(status_of(lm, number) for number in range(60))
+    assert seen == {"hit": 60 - lost, "miss": lost} and len(failures) == 1
+    for number in range(60):
+        wait_until(lambda n=number: status_of(lm, n, "read-only") == "hit")
