@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -21,7 +22,9 @@ _NO_CALL = (
 
 
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    command: Annotated[
+        list[str], typer.Argument(metavar="COMMAND", help="The program and its arguments.")
+    ],
     store: StoreOption = None,
     policy: PolicyOption = None,
     no_cache: Annotated[
@@ -58,6 +61,9 @@ def run(
         meter=CommandMeter(_budget(budget_usd), None),
     )
     redirection = Redirection(os.environ)
+    for name in redirection.overridden_in(Path(".env")):
+        advice = "export it before lmcache run, or its calls may go to the hosted API"
+        print(f"lmcache: {name} in .env is overridden; {advice}", file=sys.stderr)
     transport = CachingTransport._over(engine, ignore_header or ())
     secret = os.urandom(12).hex()
     proxy = Proxy(transport, redirection.upstreams, secret=secret, aliases=redirection.aliases)
@@ -86,9 +92,14 @@ def _budget(dollars: str | None) -> "Budget | None":
 
 def _print_summary(proxy: "Proxy") -> None:
     from lmcache.cache.report import printable
+    from lmcache.http.question import NOT_A_CALL
 
     report = proxy.transport.report()
-    parts = [str(report) if report.roles else _NO_CALL]
+    total = report.total
+    was_called = total.hits or total.misses or total.refreshed or total.failed
+    parts = [str(report)] if report.roles else []
+    if not was_called and total.bypasses.keys() <= {NOT_A_CALL}:
+        parts.append(_NO_CALL)
     if proxy.first_refusal:
         lines = map(printable, proxy.first_refusal.split("\n"))
         parts.append("the first call that was refused:\n  " + "\n  ".join(lines))

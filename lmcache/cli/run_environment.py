@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import httpx2
@@ -82,6 +83,15 @@ class Redirection:
                 if not any(self._environment.get(key) for key in provider.keys):
                     added[provider.keys[0]] = _STAND_IN_KEY
         return added | self._around_web_proxy()
+
+    def overridden_in(self, dotenv: Path) -> list[str]:
+        """Base URLs that a program would have loaded from there, had we not set them first."""
+        try:
+            text = dotenv.read_text(encoding="utf-8-sig", errors="replace")
+        except OSError:
+            return []
+        assigned = re.findall(r"(?m)^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*\S", text)
+        return [name for name in self._paths if name in assigned and name not in self._environment]
 
     def _around_web_proxy(self) -> dict[str, str]:
         """A company's HTTP_PROXY cannot reach our loopback, and has no business reading prompts."""

@@ -20,7 +20,7 @@ from lmcache.http.readers import gemini_config
 from lmcache.providers.wire import Json, as_text
 
 _POLICY, _SAMPLE, _ROLE = _CONTROLS = "x-lmcache-policy", "x-lmcache-sample", "x-lmcache-role"
-_NOT_A_CALL = "not a model call"
+NOT_A_CALL = "not a model call"
 
 
 class HttpQuestion:
@@ -34,7 +34,7 @@ class HttpQuestion:
         self.headers, self._controls = keyed_headers(request.headers.raw, ignored_headers)
         self.api = apis.api_at(request.method, self.fingerprint)
         self.body: Json = {}
-        self.bypass: str | None = _NOT_A_CALL
+        self.bypass: str | None = NOT_A_CALL
         self.temperature: float | None = None
         self.policy: LmCachePolicy | None = None
         self.sample: int | None = None
@@ -62,7 +62,7 @@ class HttpQuestion:
         api, body = self.api, _json_object(content)
         if api is None or body is None or not api.is_call(body):
             self.api = None
-            self.bypass = "body is not a JSON object" if body is None else _NOT_A_CALL
+            self.bypass = "body is not a JSON object" if body is None else NOT_A_CALL
             return
         self.body = body
         temperature = (gemini_config(body) if api is apis.GEMINI else body).get("temperature")

@@ -13,11 +13,9 @@ _STATUS, _KEY, _REASON = _OUTCOME = "x-lmcache-status", "x-lmcache-key", "x-lmca
 
 def replay(answer: HttpResponse, status: CacheStatus, key: str | None) -> httpx2.Response:
     body = answer.body.encode(errors="replace")
-    headers = [(name, str(value)) for name, value in answer.headers.items()]
-    headers += (("content-length", str(len(body))), (_STATUS, status.value), (_KEY, key or ""))
-    return httpx2.Response(
-        answer.status, headers=httpx2.Headers(headers, "utf-8"), stream=httpx2.ByteStream(body)
-    )
+    named = {**answer.headers, "content-length": len(body), _STATUS: status, _KEY: key or ""}
+    headers = [(name.encode(), str(value).encode()) for name, value in named.items()]
+    return httpx2.Response(answer.status, headers=headers, stream=httpx2.ByteStream(body))
 
 
 def refusal(code: int, kind: str, message: str, **more: str) -> httpx2.Response:

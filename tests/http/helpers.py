@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import httpx2
@@ -16,6 +18,8 @@ MESSAGES = "/v1/messages"
 EMBEDDINGS = "/v1/embeddings"
 GEMINI = "/v1beta/models/gemini-2.5-flash:generateContent"
 GEMINI_STREAM = "/v1beta/models/gemini-2.5-flash:streamGenerateContent?alt=sse"
+
+LMCACHE = [sys.executable, "-m", "lmcache"]
 
 TURNS = [{"role": "user", "content": "Hi"}]
 CONTENTS = {"contents": [{"role": "user", "parts": [{"text": "Hi"}]}]}
@@ -89,3 +93,9 @@ def status(response):
 async def stored_text(store):
     """Every entry in full. A store's own bytes may be compressed, and so hide a secret."""
     return "".join([(await store.read(key)).to_bytes().decode() for key in await keys_of(store)])
+
+
+def lmcache(*arguments, **options):
+    """One command, run to its end in a process of its own."""
+    command = [*LMCACHE, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **options)
