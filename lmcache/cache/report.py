@@ -72,7 +72,7 @@ def _notes(role: RoleReport) -> list[str]:
         "refreshed": role.refreshed,
         **{f"bypassed ({printable(why)})": count for why, count in role.bypasses.items()},
         **{f"not stored ({printable(why)})": count for why, count in role.not_stored.items()},
-        "failed": role.failed,
+        "failed or cancelled": role.failed,
         "store fault" if role.store_faults == 1 else "store faults": role.store_faults,
         "with no known price": role.unpriced_calls + role.unpriced_hits,
     }

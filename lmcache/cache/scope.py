@@ -1,7 +1,7 @@
 """What a call takes from the code around it: a `scope` block, or a cache further out."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -26,7 +26,8 @@ def within(around: Ambient) -> Iterator[None]:
     try:
         yield
     finally:
-        ambient.reset(token)
+        with suppress(ValueError):  # The collector closes an abandoned call in another context.
+            ambient.reset(token)
 
 
 @contextmanager

@@ -2,10 +2,13 @@
 
 import asyncio
 import os
+import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+
+_LINGER_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class LoopClient:
                 self._client = await asyncio.to_thread(self._build)
                 self._closer = _close_with_loop(self._client)
                 await anext(self._closer)
+                weakref.finalize(self, _linger, asyncio.get_running_loop(), self._closer)
             self._calls += 1
             return self._client
 
@@ -58,6 +62,12 @@ async def _close_with_loop(client: Client) -> AsyncGenerator[None, None]:
         if client.close:
             with suppress(Exception):  # A connection that fails to close must not cost an answer.
                 await client.close()
+
+
+def _linger(loop: asyncio.AbstractEventLoop, closer: object) -> None:
+    """A forgotten generator is closed in a task, which a loop that is just ending would cancel."""
+    with suppress(RuntimeError):  # The loop has ended, and closed it.
+        loop.call_soon_threadsafe(loop.call_later, _LINGER_SECONDS, lambda: closer)
 
 
 class LoopClients:

@@ -189,3 +189,16 @@ async def test_an_azure_client_keeps_its_routing(server):
     assert server.requests[0].path == "/openai/deployments/smol/chat/completions?api-version=v9"
     assert "azure-key" in str(server.requests[0].headers)
     assert lm.fingerprint() == f"openai/chat {server.url}/openai?api-version=v9"
+
+
+def test_an_adapter_that_is_dropped_as_its_loop_ends_closes_every_connection(server, api):
+    code = f"""
+import gc
+async def main():
+    own = adapter({api!r}, {server.url!r})
+    await asyncio.gather(*(own.complete(ask()) for _ in range(4)))
+asyncio.run(main())
+gc.collect()
+print("done")
+"""
+    assert run_script(code, api, server) == ["done"]
