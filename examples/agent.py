@@ -45,27 +45,36 @@ TOOLS = [
 ]
 
 
-async def use_tool(call: ToolCall) -> Message:
+async def use_tool(call: ToolCall, facts: list[str]) -> Message:
     try:
-        result = await FUNCTIONS[call.name](**json.loads(call.arguments))
+        arguments = json.loads(call.arguments)
+        result = await FUNCTIONS[call.name](**arguments)
     except (KeyError, TypeError, ValueError):  # The model's mistake, which it may put right.
         problem = f"call one of {list(FUNCTIONS)} with an item from {list(STOCK)}"
         print(f"  {call.name!a} {call.arguments!a} -> {problem}")
         return Message.tool(call.id, problem, is_error=True)
-    print(f"  {call.name} {call.arguments!a} -> {result}")
+    fact = f"{call.name}({arguments['item']}) = {result}"
+    print(f"  {fact}")
+    facts.append(fact)
     return Message.tool(call.id, result)
 
 
 async def converse(run: Runtime, question: str) -> str:
-    messages = [Message.user(question)]
+    role, messages = "agent", [Message.user(question)]
+    facts: list[str] = []
     async with run:
         for turn in range(1, MAX_TURNS + 1):
-            reply = await run["agent"].complete(messages)
+            reply = await run[role].complete(messages)
             print(f"Turn {turn}: {reply.cache.status if reply.cache else 'live'}")
-            if not reply.value.tool_calls:
+            if not (calls := reply.value.tool_calls):
                 return reply.value.text
             messages.append(reply.value.assistant)
-            messages += await asyncio.gather(*map(use_tool, reply.value.tool_calls))
+            known = len(facts)
+            messages += await asyncio.gather(*(use_tool(call, facts) for call in calls))
+            # A small model may repeat its calls for as long as it has tools.
+            if facts[known:] and set(facts[known:]) <= set(facts[:known]):
+                found = "; ".join(sorted(set(facts)))
+                role, messages = "writer", [Message.user(f"Facts: {found}\n\n{question}")]
     raise LmError(f"the model gave no answer in {MAX_TURNS} turns")
 
 
@@ -86,18 +95,25 @@ def main() -> None:
             "This is an offline stand-in with a script. For a model, give --base-url and --model."
         )
     try:
-        agent = Role(
+        lm, model = (
             OpenAiLm(args.base_url) if args.base_url else shop_lm(),
-            model=args.model or "stand-in",
-            tools=TOOLS,
-            sampling=SamplingOptions(temperature=0, max_output_tokens=256),
+            args.model or "stand-in",
         )
+        steady = SamplingOptions(temperature=0, max_output_tokens=256)
+        roles = {
+            "agent": Role(lm, model, sampling=steady, tools=TOOLS),
+            "writer": Role(lm, model, sampling=steady),
+        }
         budget = Budget(tokens=50_000)  # For live calls. Hits are free, and go on when it is spent.
-        run = Runtime({"agent": agent}, budget=budget, enabled=False if args.no_cache else None)
-        answer = asyncio.run(converse(run, args.question))
+        run = Runtime(roles, budget=budget, enabled=False if args.no_cache else None)
+    except (OSError, ValueError) as error:
+        sys.exit(f"error: {error}")
+    try:
+        print(f"Answer: {asyncio.run(converse(run, args.question))!a}")
     except (LmError, ImportError, ValueError) as error:
         sys.exit(f"error: {error}")
-    print(f"Answer: {answer!a}\n\n{run.report()}")
+    finally:
+        print(f"\n{run.report()}")
 
 
 if __name__ == "__main__":

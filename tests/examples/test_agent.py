@@ -40,7 +40,17 @@ def test_a_conversation_with_the_models_mistakes_in_it_replays_offline(monkeypat
     assert "no cached answer" in agent("Something new?", *at(server), status=1).stderr
 
 
-def test_a_model_that_never_stops_calling_tools_is_stopped():
-    with Loopback(default=calls(("get_price", '{"item": "tea"}'))) as server:
-        assert "no answer in 10 turns" in agent(*at(server), status=1).stderr
-    assert len(server.requests) == 10
+def test_a_model_that_repeats_its_calls_is_asked_without_tools():
+    once, again = (calls(("get_price", each)) for each in ('{"item": "tea"}', '{ "item":"tea" }'))
+    with Loopback(once, again, says("4.50.")) as server:
+        assert "Answer: '4.50.'" in agent(*at(server)).stdout
+    assert ["tools" in request.json for request in server.requests] == [True, True, False]
+    (facts,) = server.requests[2].json["messages"]
+    assert facts["content"].startswith("Facts: get_price(tea) = 4.5\n")
+
+
+def test_a_model_that_never_stops_calling_tools_is_stopped_and_its_cost_is_shown():
+    with Loopback(default=calls(("get_weather", "{}"))) as server:
+        done = agent(*at(server), status=1)
+    assert "no answer in 10 turns" in done.stderr
+    assert (len(server.requests), figures(done, "total")) == (10, (0, 10, 1000, 0))
