@@ -21,6 +21,7 @@ BUSY_SECONDS = 5.0
 _RETRY_SHARE = 0.1
 _PAGE_BYTES = 4096
 _WAL_PAGES = 1000
+_TRIM_SECONDS = 1.0
 # Hits go on for this long from a file that was deleted: to look each time would slow them.
 _TRUST_SECONDS = 0.05
 _CANNOT_MAKE_FILES = (
@@ -81,6 +82,7 @@ class SqliteFile:
         self.path = path
         # The log counts towards a small store's size too.
         self._wal_pages = min(_WAL_PAGES, max(16, (max_bytes or 2**40) // _PAGE_BYTES // 8))
+        self._untrimmed_bytes = 0
         self._points, self._scans, self._writer = Handle(path), Handle(path), Handle(path)
         self._read_patience, self._write_patience = _Patience(), _Patience()
         self._trusted_until = 0.0
@@ -145,9 +147,25 @@ class SqliteFile:
     @contextmanager
     def transaction(self, seconds: float = BUSY_SECONDS) -> Iterator[sqlite3.Connection]:
         with self.writer(seconds) as connection:
+            self._trim_log(connection)
             self._write_patience.retry(lambda: connection.execute("BEGIN IMMEDIATE"), seconds)
             with connection:
                 yield connection
+
+    def _trim_log(self, connection: sqlite3.Connection) -> None:
+        """SQLite starts its log afresh only in a pause, which busy writers never leave it."""
+        usual, until = self._wal_pages * _PAGE_BYTES, time.monotonic() + _TRIM_SECONDS
+        while (size := self._writer.log_bytes()) > 2 * max(usual, self._untrimmed_bytes):
+            if time.monotonic() > until:  # A long reader needs it: wait until it has doubled.
+                self._untrimmed_bytes = size
+                return
+            with suppress(sqlite3.OperationalError):  # The write that follows reports any fault.
+                if not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
+                    self._untrimmed_bytes = 0
+                    return
+            time.sleep(0.002)
+        if size < self._untrimmed_bytes:
+            self._untrimmed_bytes = 0
 
     def exists(self) -> bool:
         try:
@@ -161,11 +179,11 @@ class SqliteFile:
         # removes them. Where that cannot be done and there is no log, the file is read as it is.
         is_writable = os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
         try:
-            self._connect_reader(handle, frozen=not is_writable and not handle.has_log())
+            self._connect_reader(handle, frozen=not is_writable and not handle.log_bytes())
         except sqlite3.OperationalError as error:
             if not self.exists():
                 return
-            if _code(error) not in _CANNOT_MAKE_FILES or handle.has_log():
+            if _code(error) not in _CANNOT_MAKE_FILES or handle.log_bytes():
                 raise
             self._connect_reader(handle, frozen=True)  # As on a full disk.
 

@@ -57,19 +57,18 @@ class Handle:
         """Whether the path still leads to what the connection reads."""
         return self._opened == self._version()
 
-    def has_log(self) -> bool:
+    def log_bytes(self) -> int:
         with suppress(FileNotFoundError):
-            return os.stat(self._log_name).st_size > 0
-        return False
+            return os.stat(self._log_name).st_size
+        return 0
 
     def _version(self) -> object:
         if not self.is_frozen:
             return _inode(self._name)
-        with suppress(
-            FileNotFoundError
-        ):  # A frozen connection sees no change, so any is a new file.
+        # A frozen connection sees no change, so any is a new file.
+        with suppress(FileNotFoundError):
             status = os.stat(self._name)
-            return status.st_ino, status.st_mtime_ns, status.st_size, self.has_log()
+            return status.st_ino, status.st_mtime_ns, status.st_size, self.log_bytes() > 0
         return None
 
     def close(self) -> None:

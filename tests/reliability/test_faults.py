@@ -188,6 +188,18 @@ async def test_a_brief_lock_after_a_long_one_is_waited_for(monkeypatch):
     assert await store.get(entry.key)
 
 
+async def test_a_long_sqlite_reader_does_not_slow_each_write(monkeypatch):
+    lm = billed_lm("cache.sqlite", max_bytes=2**20)
+    await lm.complete(ask())
+    clock = Clock()
+    monkeypatch.setattr(sqlite_file, "time", clock)
+    with closing(sqlite3.connect("cache.sqlite", isolation_level=None)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM entries").fetchall()
+        await answers_to(lm, range(100))
+    assert lm.report().total.store_faults == 0 and 1 < clock.now - Clock.now < 10
+
+
 class Clock:
     """Stands for the `time` module."""
 

@@ -120,3 +120,17 @@ async def test_an_entry_that_is_too_large_is_returned_and_not_stored(store, monk
     monkeypatch.setattr(entry, "MAX_ENTRY_BYTES", 2**20)
     lm = CachedLm(ScriptedLm(["x" * 2**19] * 2), store, on_error="raise")
     await assert_answered_twice_for(lm, ask("x" * 2**19), "entry is larger than 1 MiB")
+
+
+async def write_without_a_pause(parent, name):
+    lm, longest = billed_lm("cache.sqlite", padding=20_000, max_bytes=MAX_BYTES), 0
+    wait_for_the_others(parent)
+    for batch in range(3):
+        await answers_to(lm, [f"{name}.{batch}.{number}" for number in range(50)])
+        longest = max(longest, Path("cache.sqlite-wal").stat().st_size)
+    return longest
+
+
+def test_sqlites_log_stays_short_under_writers_that_never_pause(start):
+    longest = max(together([start(write_without_a_pause, name) for name in range(4)]))
+    assert longest < 8 * MAX_BYTES  # Left to itself it passes fifty times the limit.
