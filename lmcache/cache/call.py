@@ -186,15 +186,15 @@ class Call:
             except Exception as error:
                 self._fault(error)
                 break
-            if (entry := await self._read(key)) or is_ours:
-                return entry
+            if is_ours:
+                return await self._read(key)
             if is_nested and time.monotonic() - started > _NESTED_WAIT_SECONDS:
                 break
             hold.give_slot_back()
             await hold.wait_to_ask_again(pause)
             pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
-            if self._engine.limiter and (entry := await self._read(key)):
-                return entry  # An answer does not wait for a slot.
+            if entry := await self._read(key):  # First, so that an answer needs no slot or claim.
+                return entry
         return None
 
     async def _miss(self) -> CacheMissError:

@@ -7,7 +7,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ _SCRATCH_NAME = r"\.([0-9a-f]{64})\.([0-9a-f]+\.tmp|claim|lock)"
 _ABANDONED_SECONDS = 60
 _UNWRITTEN_CLAIM_SECONDS = 5.0
 _SWEEP_SECONDS = 10
-_LOCK_SECONDS = 5
+_LOCK_SECONDS = 1.5
 
 
 class _Claim(NamedTuple):
@@ -39,11 +39,19 @@ class Scratch:
         finally:
             _remove(path)
 
-    def lock(self, key: str) -> AbstractContextManager[object]:
+    @contextmanager
+    def lock(self, key: str) -> Iterator[None]:
         """For replacing a file only if it is still the one that was read, which is rare."""
         from filelock import SoftFileLock  # Slow to import.
 
-        return SoftFileLock(self._path(key, "lock"), timeout=_LOCK_SECONDS, poll_interval=0.005)
+        lock = SoftFileLock(self._path(key, "lock"), timeout=_LOCK_SECONDS, poll_interval=0.005)
+        try:
+            held = lock.acquire()
+        except TimeoutError:  # It is held for a moment at a time, so its holder is dead or frozen.
+            lock.break_lock()
+            held = lock.acquire()
+        with held:
+            yield
 
     def claim(self, key: str, owner: str, seconds: float) -> bool:
         """A claim is a file with its length and owner, and runs from its modification time."""
@@ -88,7 +96,8 @@ class Scratch:
 
     def sweep(self) -> None:
         """Removes what dead processes left behind."""
-        for name in os.listdir(self._root):
+        # Claims last, since removing one takes its lock, which may be a dead process's too.
+        for name in sorted(os.listdir(self._root), key=lambda name: name.endswith(".claim")):
             found = re.fullmatch(_SCRATCH_NAME, name)
             if found and found[2] == "claim":
                 self._remove_dead_claim(found[1])

@@ -15,6 +15,7 @@ from tests.helpers import PATIENCE, ask
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(
     [
+        "filelock",
         "pytest",
         "lmcache.testing.scripted",
         "lmcache.cache.cached_lm",

@@ -2,7 +2,8 @@
 
 import asyncio
 import signal
-from contextlib import suppress
+import sqlite3
+from contextlib import closing, suppress
 
 import pytest
 
@@ -50,7 +51,9 @@ async def test_a_long_call_keeps_its_claim_and_a_dead_or_frozen_ones_is_taken_ov
         leaders[name] = start(lead_until_told, locations, name)
         leaders[name].receive()
     leaders["killed"].kill()
-    leaders["frozen"].signal(signal.SIGSTOP)
+    with closing(sqlite3.connect(locations[0], timeout=PATIENCE)) as db:
+        db.execute("BEGIN IMMEDIATE")  # Or it might freeze with this lock, which is another fault.
+        leaders["frozen"].signal(signal.SIGSTOP)
 
     provider = ScriptedLm(lambda request: "from the second")
     waits = {name: ask_each(locations, provider, name) for name in leaders}
@@ -93,7 +96,8 @@ async def test_a_store_of_ones_own_has_its_claims_renewed_and_released(monkeypat
     assert len(set(claims)) == 1 and await store.claim(key, "another", 1)
 
 
-async def test_a_claim_that_is_made_after_its_call_was_cancelled_is_released():
+async def test_a_claim_that_is_made_after_its_call_was_cancelled_is_released(monkeypatch):
+    monkeypatch.setattr(hold, "_PARTING_SECONDS", PATIENCE)
     began, may_end = asyncio.Event(), asyncio.Event()
 
     class Slow(InMemoryLmCache):

@@ -67,6 +67,7 @@ async def test_after_kills_every_returned_answer_is_a_hit_and_nothing_is_torn_or
 
 
 def die_with_a_temp_file_written(parent, location):
+    hold.LEASE_SECONDS = 60
     os.link = lambda *paths: (parent.send("written"), parent.recv())
     billed_lm(location).complete_sync(ask())
 
@@ -77,6 +78,8 @@ def test_a_temp_file_is_no_entry_and_is_swept_up_only_when_old(start):
     writer.kill()
     assert asyncio.run(manage.verify(open_store("shards"))).entries == 0
     assert not is_cleared_by_a_write("shards")
-    assert ".tmp" in [file.suffix for file in leftovers("shards")]
+    temp_file, claim = sorted(leftovers("shards"), key=lambda file: file.suffix, reverse=True)
+    assert (temp_file.suffix, claim.suffix) == (".tmp", ".claim")
+    claim.with_suffix(".lock").touch()  # As left by a process that was killed while it swept.
     grow_old(leftovers("shards"))
     assert is_cleared_by_a_write("shards")

@@ -26,6 +26,7 @@ from tests.reliability.helpers import (
     billed_lm,
     first_half,
     kind_of,
+    leftovers,
     rewrite_entry,
     wait_for_the_others,
     with_a_bit_flipped,
@@ -104,7 +105,7 @@ async def run_without_the_right_to_write(parent, location):
 @on_disk
 @pytest.mark.parametrize("file_mode", [0o444, 0o666], ids=["and files", "alone"])
 async def test_a_read_only_folder(name, file_mode, start):
-    with tempfile.TemporaryDirectory() as folder:  # Only its owner may enter pytest's own.
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # Others may not enter pytest's own.
         await record(f"{folder}/{name}")
         for path in [Path(folder), *Path(folder).rglob("*")]:
             path.chmod(0o555 if path.is_dir() else file_mode)
@@ -219,18 +220,19 @@ def hold_an_entrys_lock(parent, key):
         wait_for_the_others(parent)
 
 
-async def test_a_held_json_lock_and_one_whose_holder_died(start, monkeypatch):
+@pytest.mark.parametrize("holder", ["is frozen", "died before it wrote its name"])
+async def test_a_held_json_lock_is_broken_after_a_short_wait(holder, start, monkeypatch):
+    monkeypatch.setattr(json_scratch, "_LOCK_SECONDS", 0.05)
     await record("shards")
     lm = CachedLm(counting_lm(), open_store("shards"))
     key = (await lm.complete(ask("new"))).cache.key
     rewrite_entry("shards", key, first_half)  # Only replacing a file takes the lock.
-    holder = start(hold_an_entrys_lock, key)
-    holder.receive()
-    with monkeypatch.context() as patch:
-        patch.setattr(json_scratch, "_LOCK_SECONDS", 0.05)
-        await assert_answered_and_not_stored(lm)
-    holder.kill()
+    if holder == "is frozen":
+        start(hold_an_entrys_lock, key).receive()
+    else:
+        Path("shards", f".{key}.lock").touch()
     await assert_stores_again(lm)
+    assert leftovers("shards") == []
 
 
 async def test_a_slow_store_never_stalls_the_event_loop(location):

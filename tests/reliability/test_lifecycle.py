@@ -163,7 +163,10 @@ async def last_event(lm, prompt):
 @pytest.mark.parametrize(
     "call", [lambda lm, prompt: lm.complete(prompt), last_event], ids=["plain", "streamed"]
 )
-async def test_cancellation_at_any_await_holds_nothing_and_loses_no_paid_answer(location, call):
+async def test_cancellation_at_any_await_holds_nothing_and_loses_no_paid_answer(
+    location, call, monkeypatch
+):
+    monkeypatch.setattr(hold, "_PARTING_SECONDS", PATIENCE)
     roles = {"role": Role(counting_lm(delay=0.001), model="m", max_concurrency=1)}
     run = Runtime(roles, store=open_store(location), on_error="raise")
 
@@ -206,6 +209,8 @@ def test_the_claim_of_a_call_whose_loop_was_closed_is_let_go(location, start):
 def test_a_script_that_closes_nothing_exits_quietly_leaves_no_claim_and_hits_next_time(location):
     script = """
         import threading
+        from lmcache.cache import hold
+        hold._PARTING_SECONDS = PATIENCE
         sys.stderr = sys.stdout
         store, is_leading = open_store(sys.argv[1]), threading.Event()
         stuck = CachedLm(ScriptedLm(lambda _: is_leading.set() or "never", delay=600), store)
@@ -214,5 +219,5 @@ def test_a_script_that_closes_nothing_exits_quietly_leaves_no_claim_and_hits_nex
         print(asyncio.run(CachedLm(counting_lm(), store).complete(ask())).cache.status)
     """
     assert run_python(script, location) == "miss"
-    wait_until(lambda: leftovers(location) == [])
+    assert leftovers(location) == []
     assert run_python(script, location) == "hit"

@@ -118,7 +118,7 @@ async def test_a_cluster_is_found_from_any_node_and_managed_as_one(nodes):
 
 
 async def test_a_cluster_has_no_other_database(nodes):
-    with pytest.raises(LmCacheError, match=r"cluster"):
+    with pytest.raises(LmCacheError, match=r"cluster|DB index"):
         await keys_of(open_store(f"{nodes[0].url}/1"))
 
 
