@@ -38,7 +38,8 @@ class _Layer(Value):
     """What one source says."""
 
     store: str | None = Field(default=None, min_length=1)
-    policy: Annotated[LmCachePolicy, BeforeValidator(LmCachePolicy)] | None = None
+    # From Python 3.12 an enum's signature is one that pydantic will not take as a validator.
+    policy: Annotated[LmCachePolicy, BeforeValidator(lambda v: LmCachePolicy(v))] | None = None
     enabled: bool | None = None
     ttl_days: (
         Literal["never"]
