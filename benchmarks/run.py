@@ -156,7 +156,7 @@ def stall(options: argparse.Namespace) -> None:
 
 def imports(options: argparse.Namespace) -> None:
     names = ("lmcache", "floor")
-    found = [{name: measured("imports.py", name) for name in names} for _ in range(21)]
+    found = [{name: measured("imports.py", name) for name in names} for _ in range(22)][1:]
     ours, floor = (median_of(found, name) for name in names)
     table(["import, ms", "asyncio and one pydantic model", "ratio"], [[ours, floor, ours / floor]])
 
@@ -185,5 +185,7 @@ if __name__ == "__main__":
     given = parser.parse_args()
     if unknown := set(given.parts) - PARTS.keys():
         parser.error(f"there is no part {min(unknown)!r}; the parts are {', '.join(PARTS)}")
-    for part in given.parts or PARTS:
-        PARTS[part](given)
+    with empty_folder() as compiled:  # An installed package has its modules compiled.
+        os.environ |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(compiled)}
+        for part in given.parts or PARTS:
+            PARTS[part](given)

@@ -20,9 +20,9 @@ from lmcache.cache.errors import (
 from lmcache.cache.flights import Flight
 from lmcache.cache.hold import Hold
 from lmcache.cache.key import LmCacheKey
-from lmcache.cache.loops import pacer
 from lmcache.cache.miss import miss_message
 from lmcache.cache.outcome import CacheOutcome, CacheStatus
+from lmcache.cache.pacing import STEPS_PER_MISS, pacer
 from lmcache.cache.policy import (
     CACHE_ONLY,
     NEVER,
@@ -120,9 +120,10 @@ class Call:
         self._hold = hold = Hold()
         key = self.key
         if key is not None and self._policy in READS:
-            await pacer.pause()
+            await pacer.wait_for_turn(1)
             entry, was_merged = await self._read(key), False
             if entry is None and self._policy is READ_WRITE:
+                await pacer.wait_for_turn(STEPS_PER_MISS)
                 entry, was_merged = await self._merge(key, hold), True
             if entry is not None:
                 self._is_counted = self._keeps_sample = True

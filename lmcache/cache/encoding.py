@@ -64,11 +64,14 @@ def _write_mapping(
     _check_depth(depth)
     out.append(head(b"m", len(mapping)))
     for name in mapping if in_order or is_properties else sorted(mapping):
-        out.append(text(name))
+        out.append(_COMMON_NAMES.get(name) or text(name))
         item = mapping[name]
+        if type(item) is str:  # As most are: one call fewer for each.
+            data = item.encode("utf-8", "surrogatepass")
+            out += (head(b"s", len(data)), data)
         # A model fills in a schema's properties in the order given. One of them may itself be
         # called "properties", and its value is then an ordinary schema.
-        if name == "properties" and not is_properties and isinstance(item, dict):
+        elif name == "properties" and not is_properties and isinstance(item, dict):
             _write_mapping(out, item, depth + 1, in_order, is_properties=True)
         else:
             write_json(out, item, depth + 1, in_order)
@@ -79,4 +82,5 @@ def _check_depth(depth: int) -> None:
         raise UncacheableError(f"request nests deeper than {MAX_DEPTH} levels")
 
 
+_COMMON_NAMES = {name: text(name) for name in ("role", "content", "type", "text")}
 _CONSTANTS = {None: scalar(b"c", "null"), True: scalar(b"c", "true"), False: scalar(b"c", "false")}

@@ -23,8 +23,8 @@ from lmcache.cache.errors import UncacheableError
 from lmcache.cache.key import KeyDraft, LmCacheKey, finish_key
 from lmcache.cache.ledger import Ledger
 from lmcache.cache.limiter import Limiter
-from lmcache.cache.loops import pacer
 from lmcache.cache.outcome import CacheOutcome, CacheStatus
+from lmcache.cache.pacing import STEPS_PER_TURN, pacer
 from lmcache.cache.policy import NEVER, READ_WRITE, READS, WRITES, LmCachePolicy
 from lmcache.cache.process import LOCK
 from lmcache.cache.question import Meter, Question
@@ -105,10 +105,10 @@ class Engine:
             and collapses.recurs(access.place, key)
         )
 
-        if policy in READS and access.peek and not (on_loop and pacer.hits >= pacer.HITS_PER_TURN):
+        if policy in READS and access.peek and not (on_loop and pacer.steps >= STEPS_PER_TURN):
             entry = access.peek(key)
             if entry is not None and not self.objection(question, key, entry):
-                pacer.hits += on_loop
+                pacer.steps += on_loop
                 return self.hit(key, entry, policy, role, collapsed=recurs)
         call = Call(self, question, policy, role, sample or 0, key=key)
         call.series, call.may_collapse, call.recurs = series, may_collapse, recurs

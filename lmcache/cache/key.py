@@ -19,7 +19,7 @@ KEY_PATTERN = "[0-9a-f]{64}"
 _is_key = re.compile(KEY_PATTERN).fullmatch
 
 KeyDraft = blake3
-"""All of a key but its sample, which comes last so that samples share the hashing."""
+"""All of a key but its sample, which comes last so that a repeat can be told by the rest."""
 
 
 class LmCacheKey(str):
@@ -51,8 +51,9 @@ def draft_for_json(kind: str, document: object, namespace: str) -> KeyDraft:
 
 
 def finish_key(draft: KeyDraft, sample: int) -> LmCacheKey:
+    """Uses the draft up."""
     ending = scalar(b"i", f"{sample:x}") if sample else _FIRST_SAMPLE
-    return str.__new__(LmCacheKey, draft.copy().update(ending).hexdigest())
+    return str.__new__(LmCacheKey, draft.update(ending).hexdigest())
 
 
 def call_positions(defined: Iterable[str]) -> dict[str, CallPosition]:
@@ -168,9 +169,9 @@ _SPECIAL: dict[type[Value], dict[str, _Writer | None]] = {
 @cache
 def _layout(kind: type[Value]) -> list[tuple[str, bytes, object, _Writer]]:
     special = next((_SPECIAL[base] for base in kind.__mro__ if base in _SPECIAL), {})
-    defaults, required = defaults_of(kind), object()
+    defaults = defaults_of(kind)  # A required field is never None, so None serves as its default.
     return [
-        (name, text(name), defaults.get(name, required), write)
+        (name, text(name), defaults.get(name), write)
         for name in sorted(kind.model_fields)
         if (write := special.get(name, _write_field))
     ]

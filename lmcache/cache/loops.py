@@ -1,4 +1,4 @@
-"""Event loops: ours in background threads, and fairness to the caller's."""
+"""Our own event loops, in background threads."""
 
 import asyncio
 import threading
@@ -64,27 +64,3 @@ def _result(future: Future[T]) -> T:
         return future.result()
     finally:
         future.cancel()  # After Ctrl-C the call must not go on behind the caller's back.
-
-
-class Pacer:
-    """A hit awaits nothing, so a long run of hits would starve the caller's other tasks."""
-
-    HITS_PER_TURN = 64
-
-    def __init__(self) -> None:
-        self.hits = 0
-        self._turn = 0
-
-    async def pause(self) -> None:
-        if self.hits >= self.HITS_PER_TURN:
-            asyncio.get_running_loop().call_soon(self._next_turn, self._turn)
-            await asyncio.sleep(0)
-
-    def _next_turn(self, ended: int) -> None:
-        # All tasks share one allowance: only the first of them to pause renews it.
-        if ended == self._turn:
-            self._turn += 1
-            self.hits = 0
-
-
-pacer = Pacer()

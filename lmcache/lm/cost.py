@@ -35,6 +35,9 @@ class Cost(Value):
     def __add__(self, other: Cost) -> Cost:
         if not isinstance(other, Cost):
             return NotImplemented
+        zero = Cost.zero()
+        if self is zero or other is zero:
+            return other if self is zero else self
         return Cost(
             llm_calls=self.llm_calls + other.llm_calls,
             input_tokens=self.input_tokens + other.input_tokens,

@@ -47,7 +47,7 @@ class JsonShardLmCache(DiskStore):
             max_bytes=max_bytes,
             keep_requests=keep_requests,
             readers=4,
-            writers=4,
+            writers=2,  # One may be measuring the store. More would crowd out the caller's thread.
         )
         self._scratch = Scratch(self._root)
         self._limit = SizeLimit(max_bytes) if max_bytes else None

@@ -4,9 +4,9 @@ import asyncio
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from lmcache.cache.process import LOCK, on_fork, owner
 
@@ -55,6 +55,12 @@ class _Pool:
 _pool = _Pool()
 
 
+class _Done(NamedTuple):
+    future: asyncio.Future[Any]
+    settle: Callable[[Any], None]
+    outcome: object
+
+
 class Lane:
     """Runs jobs in order of arrival, at most `width` at a time."""
 
@@ -64,14 +70,13 @@ class Lane:
 
     def _reset(self) -> None:
         self._owner = owner()
-        self._jobs: deque[tuple[Future[Any], Callable[..., Any], tuple[Any, ...]]] = deque()
+        self._jobs: deque[tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]]] = deque()
         self._running = 0
+        self._batch: list[_Done] = []
 
     async def run(self, job: Callable[..., T], *arguments: object) -> T:
         """The job runs to its end even if the caller is cancelled: it may hold a paid answer."""
-        future: Future[T] = Future()
-        future.set_running_or_notify_cancel()
-        result = asyncio.wrap_future(future)
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         with LOCK:
             if self._owner != owner():  # The jobs are those of the process that forked this one.
                 self._reset()
@@ -80,7 +85,7 @@ class Lane:
             self._running += has_room
         if has_room:
             _pool.run(self._drain)
-        return await result
+        return await future
 
     def _drain(self) -> None:
         while True:
@@ -90,6 +95,25 @@ class Lane:
                     return
                 future, job, arguments = self._jobs.popleft()
             try:
-                future.set_result(job(*arguments))
+                self._hand_over(_Done(future, future.set_result, job(*arguments)))
             except BaseException as error:
-                future.set_exception(error)
+                self._hand_over(_Done(future, future.set_exception, error))
+
+    def _hand_over(self, done: _Done) -> None:
+        """In batches: a loop that is woken for every job does nothing else while they come."""
+        loop = done.future.get_loop()
+        with LOCK:
+            if self._batch and self._batch[0].future.get_loop() is loop:
+                self._batch.append(done)
+                return
+            batch = self._batch = [done]
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(_deliver, batch)
+
+
+def _deliver(batch: list[_Done]) -> None:
+    with LOCK:
+        taken, batch[:] = batch[:], []
+    for future, settle, outcome in taken:
+        if not future.cancelled():
+            settle(outcome)
