@@ -73,7 +73,8 @@ async def converse_for_200_turns(contender: Contender) -> None:
 TASKS = [misses, hits, hits_after_misses, paid_for_100_at_once, converse_for_200_turns]
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
     task_name, name, folder, *arguments = sys.argv[1:]
     task = {each.__name__: each for each in TASKS}[task_name]
-    print(json.dumps(asyncio.run(task(CONTENDERS[name](provider, Path(folder)), *arguments))))
+    made = CONTENDERS[name](provider, Path(folder))
+    warnings.simplefilter("ignore")  # LangChain's cache warns of a deprecation.
+    print(json.dumps(asyncio.run(task(made, *arguments))))

@@ -11,6 +11,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,8 @@ sys.path.insert(0, str(HERE.parent))
 
 from tests.redis_server import RedisServer  # noqa: E402
 
-COUNTS = {"2 KB": 2000, "100 KB": 300}
+COUNTS = {"2 KB": 2000, "100 KB": 200}
+READS_PER_ROUND = 2
 IN_MEMORY = ["lmcache memory", "by hand, dict"]
 DURABLE = [
     *("lmcache SQLite", "lmcache role", "lmcache role, given dicts", "lmcache JSON"),
@@ -66,50 +68,50 @@ def empty_folder() -> Iterator[Path]:
 
 
 def calls(options: argparse.Namespace) -> None:
-    """The contenders take turns within each round, so that a slow spell falls on all alike."""
+    """Each figure is the best of its runs' medians, since a shared machine has slow spells."""
     times: dict[tuple[str, str, str], list[float]] = defaultdict(list)
     with RedisServer() as redis:
         os.environ["BENCH_REDIS_URL"] = redis.url
         for _ in range(options.rounds):
             for size in SIZES:
                 redis.admin("FLUSHALL")
-                for (what, name), taken in one_round(size).items():
+                for what, name, taken in one_round(size):
                     times[what, name, size].append(taken)
-    medians = {name: statistics.median(each) for name, each in times.items()}
+    best = {name: min(each) for name, each in times.items()}
+    for name, size in product(DURABLE, SIZES):
+        uncached = best["miss", "DSPy, no cache" if name == "DSPy" else "no cache", size]
+        best["miss adds", name, size] = best["miss", name, size] - uncached
     columns = [(what, size) for what in ("hit", "miss adds") for size in SIZES]
     table(
         ["µs", *(f"{what}, {size}" for what, size in columns)],
         (
-            [name, *(medians.get((what, name, size)) for what, size in columns)]
+            [name, *(best.get((what, name, size)) for what, size in columns)]
             for name in IN_MEMORY + DURABLE
         ),
     )
     table(
         ["ratio", *SIZES],
         (
-            [f"{what}: {a} / {b}", *(medians[what, a, s] / medians[what, b, s] for s in SIZES)]
+            [f"{what}: {a} / {b}", *(best[what, a, s] / best[what, b, s] for s in SIZES)]
             for what, a, b in RATIOS
         ),
     )
     if options.chart:
         shown = ["lmcache SQLite", "lmcache JSON", *PEERS[1:]]
-        draw({s: {name: medians["hit", name, s] for name in shown} for s in SIZES}, options.chart)
+        draw({s: {name: best["hit", name, s] for name in shown} for s in SIZES}, options.chart)
 
 
-def one_round(size: str) -> dict[tuple[str, str], float]:
+def one_round(size: str) -> Iterator[tuple[str, str, float]]:
     def task(name: str, contender: str) -> float:
+        (folder / contender).mkdir(exist_ok=True)
         return measured("calls.py", name, contender, folder / contender, size, COUNTS[size])
 
     with empty_folder() as folder:
-        for name in DURABLE:
-            (folder / name).mkdir()
-        ours, dspy = (task("misses", name) for name in UNCACHED)
-        figures = {
-            ("miss adds", name): task("misses", name) - (dspy if name == "DSPy" else ours)
-            for name in DURABLE
-        }
-        figures |= {("hit", name): task("hits", name) for name in DURABLE}
-        return figures | {("hit", name): task("hits_after_misses", name) for name in IN_MEMORY}
+        yield from (("miss", name, task("misses", name)) for name in UNCACHED + DURABLE)
+        os.sync()  # Or the first readers would compete with the writing out.
+        for _ in range(READS_PER_ROUND):
+            yield from (("hit", name, task("hits", name)) for name in DURABLE)
+            yield from (("hit", name, task("hits_after_misses", name)) for name in IN_MEMORY)
 
 
 def peers(options: argparse.Namespace) -> None:
@@ -128,13 +130,14 @@ def scale(options: argparse.Namespace) -> None:
     with empty_folder() as folder:
         for entries in reads:
             measured("scale.py", "fill", folder / f"{entries}.sqlite", entries)
-        for _ in range(options.rounds):
+        os.sync()
+        for _ in range(options.rounds * READS_PER_ROUND):
             for entries, found in reads.items():
                 found.append(measured("scale.py", "read", folder / f"{entries}.sqlite", entries))
     table(
         ["entries", "hit, µs", "peak memory, MB"],
         (
-            [f"{n:,}", median_of(each, "hit"), median_of(each, "memory")]
+            [f"{n:,}", min(read["hit"] for read in each), median_of(each, "memory")]
             for n, each in reads.items()
         ),
     )
@@ -180,7 +183,7 @@ PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--chart", type=Path, help="where to draw the hits, as SVG")
     given = parser.parse_args()
     if unknown := set(given.parts) - PARTS.keys():

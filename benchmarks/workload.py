@@ -14,7 +14,7 @@ _VOCABULARY = (
 
 
 def prose(seed: object, size: int) -> str:
-    words = random.Random(str(seed)).choices(_VOCABULARY.split(" "), k=size // 2)
+    words = random.Random(str(seed)).choices(_VOCABULARY.split(" "), k=size // 3)
     return f"{seed} {' '.join(words)}"[:size]
 
 

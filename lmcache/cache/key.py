@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
+from operator import ne
 from typing import Any, Self, get_args
 
 from blake3 import blake3
@@ -85,19 +86,17 @@ def _write_value(out: list[bytes], value: Value, replaced: dict[str, Any] | None
     fields = value.__dict__ | replaced if replaced else value.__dict__
     start, count = len(out), 0
     out.append(b"")
-    for name, written_name, default, write in _layout(type(value)):
+    for name, written_name, default, differs, write in _layout(type(value)):
         item = fields[name]
-        if item is not default and (default is None or _differs(item, default)):
+        if item is not default and (default is None or differs(item, default)):
             out.append(written_name)
             write(out, item)
             count += 1
     out[start] = head(b"m", count)
 
 
-def _differs(item: object, default: object) -> bool:
-    if isinstance(item, Value) and isinstance(default, Value):
-        return item.__dict__ != default.__dict__  # Several times quicker than pydantic's own.
-    return item != default
+def _fields_differ(item: object, default: object) -> bool:
+    return item.__dict__ != default.__dict__  # Several times quicker than pydantic's own.
 
 
 def _write_field(out: list[bytes], item: object) -> None:
@@ -116,7 +115,12 @@ def _write_field(out: list[bytes], item: object) -> None:
 
 
 def _write_sampling_float(out: list[bytes], number: float) -> None:
-    out.append(scalar(b"d", f"{number:z.9f}"))
+    out.append(_sampling_float(number))
+
+
+@lru_cache(maxsize=256)
+def _sampling_float(number: float) -> bytes:
+    return scalar(b"d", f"{number:z.9f}")
 
 
 def _write_messages(out: list[bytes], messages: Sequence[Message]) -> None:
@@ -167,14 +171,16 @@ _SPECIAL: dict[type[Value], dict[str, _Writer | None]] = {
 
 
 @cache
-def _layout(kind: type[Value]) -> list[tuple[str, bytes, object, _Writer]]:
+def _layout(kind: type[Value]) -> list[tuple[str, bytes, object, Callable[..., bool], _Writer]]:
+    """For each keyed field: its name, that as bytes, its default, and how to compare and write."""
     special = next((_SPECIAL[base] for base in kind.__mro__ if base in _SPECIAL), {})
-    defaults = defaults_of(kind)  # A required field is never None, so None serves as its default.
-    return [
-        (name, text(name), defaults.get(name), write)
-        for name in sorted(kind.model_fields)
-        if (write := special.get(name, _write_field))
-    ]
+    layout = []
+    for name in sorted(kind.model_fields):
+        default = defaults_of(kind).get(name)  # None serves for a required field too.
+        is_value = isinstance(default, Value)
+        if write := special.get(name, _write_value if is_value else _write_field):
+            layout.append((name, text(name), default, _fields_differ if is_value else ne, write))
+    return layout
 
 
 _FIRST_SAMPLE = scalar(b"i", "0")
