@@ -80,6 +80,9 @@ lm = adapter({api!r}, {server.url!r})
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
 def test_a_forked_child_opens_its_own_connection_and_spares_its_parents(server):
     code = """
+import warnings
+warnings.filterwarnings("ignore", "This process .* is multi-threaded")
+
 async def child():
     await lm.complete(ask())
     await lm.aclose()

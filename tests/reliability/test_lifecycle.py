@@ -170,22 +170,26 @@ async def test_cancellation_at_any_await_holds_nothing_and_loses_no_paid_answer(
     roles = {"role": Role(counting_lm(delay=0.001), model="m", max_concurrency=1)}
     run = Runtime(roles, store=open_store(location), on_error="raise")
 
-    async def cancelled_at(count):
-        return await CancelledAt(count, call(run["role"], str(count)))
+    async def cancelled_at(count, prompt):
+        return await CancelledAt(count, call(run["role"], prompt))
 
-    paid_when_cancelled = 0
+    prompts, count, paid_when_cancelled = map(str, itertools.count()), 0, 0
     async with asyncio.timeout(PATIENCE):
-        for count in itertools.count():
+        for prompt in prompts:
             spent = run.report().total.spent.llm_calls
-            task = asyncio.create_task(cancelled_at(count))
+            task = asyncio.create_task(cancelled_at(count, prompt))
             await asyncio.wait([task])
-            if not task.cancelled():
+            if task.cancelled():
+                was_paid = run.report().total.spent.llm_calls > spent
+                paid_when_cancelled += was_paid
+                again = await run["role"].complete(prompt)
+                assert again.cache.status == ("hit" if was_paid else "miss")
+                count += 1
+            elif paid_when_cancelled:
                 break
-            was_paid = run.report().total.spent.llm_calls > spent
-            paid_when_cancelled += was_paid
-            again = await run["role"].complete(str(count))
-            assert again.cache.status == ("hit" if was_paid else "miss")
-    assert task.result().cache.status == "miss" and count >= 3 and paid_when_cancelled
+            else:  # Calls differ in how often they wait, so the count can step over the write.
+                count = 0
+    assert task.result().cache.status == "miss" and count >= 3
     wait_until(lambda: leftovers(location) == [] and not hold._keeper.holds)
 
 
