@@ -34,6 +34,7 @@ from lmcache.cache.policy import (
 )
 from lmcache.cache.process import LOCK
 from lmcache.cache.question import Question
+from lmcache.cache.repeats import Series
 from lmcache.cache.scope import Ambient, ambient, within
 from lmcache.lm.cost import Cost, Metered
 
@@ -65,20 +66,22 @@ class Call:
     ) -> None:
         self.key = key
         self.sample = sample
-        self.series: bytes | None = None  # Set where the sample was drawn for a repeat.
+        self.series: Series | None = None  # Set where the sample was drawn for a repeat.
         self.may_collapse = self.recurs = False
         self._engine = engine
         self._question = question
         self._policy = policy
         self._role = role
-        self._bypass = bypass
+        self.bypass = bypass
         self._around = ambient.get()
+        # A role that calls itself would otherwise wait for its own slot.
+        self._limiter = None if engine.limiter in self._around.limiters else engine.limiter
         self._tally = engine.ledger.tally(role)
         self._hold: Hold | None = None
         self._flight: Flight | None = None
         self._objection: str | None = None
         self._is_admitted = self._is_counted = self._keeps_sample = False
-        self._store_failed = self._saw_damage = False
+        self._store_failed = self._saw_damage = self._saw_newer = False
         self._paid = self._saved = Cost.zero()
 
     @property
@@ -109,14 +112,17 @@ class Call:
             self._is_counted = True
             series, self.series = self.series, None
         if series and self._engine.numbers and not self._keeps_sample:
-            self._engine.numbers.give_back(series, self.sample)
+            self._engine.numbers.give_back(series, self.sample - series[1])
         if self._flight and not was_cancelled:
             self._flight.failed = self._is_admitted or self._store_failed
         if self._hold:
             self._hold.let_go()
 
-    async def find(self) -> Metered[Any] | None:
-        """A stored answer, or an identical call's. None means that this call goes live."""
+    async def find(self, patience: float | None = None) -> Metered[Any] | None:
+        """A stored answer, or an identical call's if that comes within `patience` seconds.
+
+        None means that this call goes live.
+        """
         self._hold = hold = Hold()
         key = self.key
         if key is not None and self._policy in READS:
@@ -124,7 +130,9 @@ class Call:
             entry, was_merged = await self._read(key), False
             if entry is None and self._policy is READ_WRITE:
                 await pacer.wait_for_turn(STEPS_PER_MISS)
-                entry, was_merged = await self._merge(key, hold), True
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(patience):
+                        entry, was_merged = await self._merge(key, hold), True
             if entry is not None:
                 self._is_counted = self._keeps_sample = True
                 collapsed = self.recurs or (was_merged and self.may_collapse)
@@ -139,7 +147,7 @@ class Call:
             if not isinstance(entry, LmCacheEntry | None):
                 raise LmCacheError(f"get() gave a {type(entry).__name__}, not an LmCacheEntry")
         except NewerEntryError as error:
-            self._objection = describe(error)
+            self._objection, self._saw_newer = describe(error), True
             return None
         except DamagedEntryError as error:
             self._objection = describe(error)
@@ -180,8 +188,8 @@ class Call:
         pause, started = _FIRST_POLL_SECONDS, time.monotonic()
         while not self._store_failed:
             # The slot comes first: calls that only queue here are left for other processes to take.
-            if self._engine.limiter:
-                await hold.take_slot(self._engine.limiter)
+            if self._limiter:
+                await hold.take_slot(self._limiter)
             try:
                 is_ours = store is None or await hold.claim(store, key)
             except Exception as error:
@@ -208,7 +216,7 @@ class Call:
             namespace=self._engine.namespace,
             role=self._role,
             sample=self.sample,
-            known_cause=self._objection or (self._bypass and f"it is never cached: {self._bypass}"),
+            known_cause=self._objection or (self.bypass and f"it is never cached: {self.bypass}"),
         )
         error = CacheMissError(message, key=self.key)
         if notice := getattr(self._engine.access.store, "_notice_miss", None):
@@ -217,8 +225,8 @@ class Call:
 
     async def admit(self) -> None:
         """Comes before each request to the provider."""
-        if self._hold and self._engine.limiter:
-            await self._hold.take_slot(self._engine.limiter)
+        if self._hold and self._limiter:
+            await self._hold.take_slot(self._limiter)
         if self._engine.meter:
             try:
                 await self._engine.meter.admit(self._question)
@@ -235,8 +243,10 @@ class Call:
             Ambient(
                 policy=around.policy,
                 # The sample is never sent, so an inner cache would give every sample one answer.
-                sample=self.sample or None,
+                outer_sample=self.sample,
+                outer_fingerprint=self._question.fingerprint,
                 role=self._role,
+                limiters=(*around.limiters, self._limiter) if self._limiter else around.limiters,
                 outer_policy=self._policy if self._policy in (NEVER, REFRESH) else None,
                 leading=(*around.leading, self._flight) if self._flight else around.leading,
             )
@@ -264,7 +274,7 @@ class Call:
         """Stores the answer, if it may be, and returns the one that a replay will give."""
         key = self.key
         if key is None:
-            return self.finish_unstored(answer, self._bypass)
+            return self.finish_unstored(answer, self.bypass)
         if not self._question.accepts(answer, format):
             return self.finish_unstored(answer, "not accepted")
         self._keeps_sample = True
@@ -291,8 +301,8 @@ class Call:
             self._is_counted = True
             tally.misses += status is CacheStatus.MISS
             tally.refreshed += status is CacheStatus.REFRESHED
-            if self._bypass:
-                tally.bypasses[self._bypass] += 1
+            if self.bypass:
+                tally.bypasses[self.bypass] += 1
             elif reason:
                 tally.not_stored[reason] += 1
         return Metered(answer, self._paid, CacheOutcome(status, self.key, self._saved, reason))
@@ -328,6 +338,8 @@ class Call:
 
     async def _write(self, key: LmCacheKey, entry: LmCacheEntry) -> LmCacheEntry | None:
         access = self._engine.access
+        if self._saw_newer:  # A store of the user's own would replace it.
+            raise NewerEntryError(self._objection)
         if self._policy is READ_WRITE and access.coordinated:
             earlier = await access.coordinated.put_if_absent(key, entry)
             if self._hold:

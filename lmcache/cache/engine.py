@@ -25,10 +25,10 @@ from lmcache.cache.ledger import Ledger
 from lmcache.cache.limiter import Limiter
 from lmcache.cache.outcome import CacheOutcome, CacheStatus
 from lmcache.cache.pacing import STEPS_PER_TURN, pacer
-from lmcache.cache.policy import NEVER, READ_WRITE, READS, WRITES, LmCachePolicy
+from lmcache.cache.policy import CACHE_ONLY, NEVER, READ_WRITE, READS, WRITES, LmCachePolicy
 from lmcache.cache.process import LOCK
 from lmcache.cache.question import Meter, Question
-from lmcache.cache.repeats import SampleNumbers, collapses
+from lmcache.cache.repeats import SampleNumbers, collapses, sample_of
 from lmcache.cache.scope import Ambient, ambient
 from lmcache.cache.store import LmCacheStore
 from lmcache.lm.cost import Cost, Metered
@@ -81,22 +81,20 @@ class Engine:
         around = ambient.get()
         policy = self._policy_for(policy, around)
         role = self.role or around.role
-        sample = question.sample
-        if sample is None:
-            sample = around.sample
+        sample, first = sample_of(question, around)
         if policy is NEVER:
-            return Call(self, question, policy, role, sample or 0, bypass="policy never")
+            return Call(self, question, policy, role, first + (sample or 0), bypass="policy never")
         try:
             draft = question.draft(self.namespace)
         except UncacheableError as why:
-            return Call(self, question, policy, role, sample or 0, bypass=str(why))
+            return Call(self, question, policy, role, first + (sample or 0), bypass=str(why))
 
         series = None
         may_collapse = sample is None and question.temperature != 0
         if may_collapse and self.numbers:
-            series, may_collapse = draft.digest(16), False
+            series, may_collapse = (draft.digest(16), first), False
             sample = self.numbers.take(series)
-        key = finish_key(draft, sample or 0)
+        key = finish_key(draft, first + (sample or 0))
         access = self.access
         recurs = (
             may_collapse
@@ -110,23 +108,23 @@ class Engine:
             if entry is not None and not self.objection(question, key, entry):
                 pacer.steps += on_loop
                 return self.hit(key, entry, policy, role, collapsed=recurs)
-        call = Call(self, question, policy, role, sample or 0, key=key)
+        call = Call(self, question, policy, role, first + (sample or 0), key=key)
         call.series, call.may_collapse, call.recurs = series, may_collapse, recurs
         return call
 
     def key_for(self, question: Question) -> LmCacheKey:
         """The key that the next such call would use."""
         draft: KeyDraft = question.draft(self.namespace)
-        sample = ambient.get().sample if question.sample is None else question.sample
+        sample, first = sample_of(question, ambient.get())
         if sample is None and self.numbers and question.temperature != 0:
-            sample = self.numbers.next_for(draft.digest(16))
-        return finish_key(draft, sample or 0)
+            sample = self.numbers.next_for((draft.digest(16), first))
+        return finish_key(draft, first + (sample or 0))
 
     def _policy_for(self, asked: LmCachePolicy | str | None, around: Ambient) -> LmCachePolicy:
         policy = (around.policy or self.policy) if asked is None else LmCachePolicy(asked)
         if self.forced:
             return self.forced
-        if around.outer_policy:
+        if around.outer_policy and policy is not CACHE_ONLY:
             return around.outer_policy if policy in WRITES else NEVER
         return policy
 

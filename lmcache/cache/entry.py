@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 from lmcache.cache import jsontext
 from lmcache.cache.errors import DamagedEntryError, NewerEntryError, UncacheableError
 from lmcache.cache.key import KEY_PATTERN, LmCacheKey
-from lmcache.cache.limits import MAX_DEPTH, MAX_ENTRY_BYTES
+from lmcache.cache.limits import MAX_DEPTH, MAX_ENTRY_BYTES, MAX_TTL
 from lmcache.lm.cost import Cost
 from lmcache.lm.frozen import EMPTY, JsonObject, freeze, nests_deeper
 from lmcache.lm.request import LmRequest
@@ -55,7 +55,7 @@ class LmCacheEntry(Value):
     created_at: AwareDatetime = Field(
         default_factory=lambda: datetime.fromtimestamp(time.time(), UTC)
     )
-    ttl: timedelta | None = Field(default=None, gt=timedelta(0))
+    ttl: timedelta | None = Field(default=None, gt=timedelta(0), le=MAX_TTL)
     provider: str
     fingerprint: str
     model: str
@@ -109,6 +109,10 @@ def dump_entry(entry: LmCacheEntry, *, indent: int | None = None, request: bool 
     # The entry's own wrapping adds a few levels to the values inside it.
     if nests_deeper(response, MAX_DEPTH + 5):
         raise UncacheableError(f"answer nests deeper than {MAX_DEPTH} levels")
+    try:
+        (LmResponse if isinstance(entry.response, LmResponse) else HttpResponse)(**response)
+    except ValidationError:
+        raise UncacheableError("answer is of a subclass that could not be read back") from None
     document = entry.__dict__ | {
         "key": str(entry.key),
         "created_at": to_jsonable_python(entry.created_at),

@@ -18,13 +18,15 @@ _TURN_FIELDS = ("messages", "input", "contents")
 _CALL_ID_FIELDS = ("id", "call_id", "tool_call_id", "tool_use_id")
 
 _SECRET_NAME = (
-    r"(?:[\w-]*(?:authorization|api[-_]?key|secret|password|cookie|credentials?|signature)"
-    r"|(?:[\w-]*(?:auth|authorization|access|refresh|bearer|security|session|api|id)[-_]?)?token"
-    r"|[\w-]*(?:secret|access|private|subscription)[-_]?key(?:[-_]?id)?)"
+    r"[\w-]*(?:authorization|api[-_]?key|secret|pass(?:word|phrase)|cookie|credentials?|signature"
+    r"|token|connection[-_]?string|(?:secret|access|private|subscription)[-_]?key(?:[-_]?id)?)"
 )
+# Mappings in which any value may be a secret, whatever its name.
+_SECRET_HOLDERS = ("headers", "authentication", "credentials", "env")
 _SECRET_FIELD = f"(?i){_SECRET_NAME}"
 _SECRET_PARAMETER = rf"(?i)([?&](?:{_SECRET_NAME}|key|sig)=)([^&#\s\"'<>\\]+)"
 _URL_PASSWORD = r"(://[^/\s:@\"']*:)([^/\s\"']+)(?=@)"
+_URL_LOGIN = r"^(https?://)([^/?#:\s]+)(?=@)"
 _URL_QUERY = r"^(https?://[^?#]*\?)(.+)"
 
 
@@ -47,14 +49,12 @@ def redact(value: Any, name: str = "") -> Any:
         return [redact(item, name) for item in value]
     if not isinstance(value, dict):
         return value
-    if name.lower().endswith("headers"):
-        return {header: digest(item) for header, item in value.items()}
+    if name.lower().endswith(_SECRET_HOLDERS):
+        return {field: digest(item) for field, item in value.items()}
     if name.lower().endswith("secrets") and isinstance(value.get("value"), str):
         value = value | {"value": digest(value["value"])}
-    # The names under "properties" are a schema's own, and describe values without holding any.
-    return {
-        field: redact(item, "" if name == "properties" else field) for field, item in value.items()
-    }
+    holds_schemas = name in ("properties", "$defs", "definitions")  # Whose names hold no values.
+    return {field: redact(item, "" if holds_schemas else field) for field, item in value.items()}
 
 
 def _redact_text(text: str, name: str) -> str:
@@ -65,7 +65,7 @@ def _redact_text(text: str, name: str) -> str:
     if "://" not in text:
         return text
     is_link = name.lower().endswith(("url", "uri"))
-    for pattern in (_URL_PASSWORD, _URL_QUERY if is_link else _SECRET_PARAMETER):
+    for pattern in (_URL_PASSWORD, *((_URL_LOGIN, _URL_QUERY) if is_link else [_SECRET_PARAMETER])):
         text = re.sub(pattern, lambda found: found[1] + digest(found[2]), text)
     return text
 

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from lmcache.cache.flights import Flight
+from lmcache.cache.limiter import Limiter
 from lmcache.cache.policy import LmCachePolicy
 
 
@@ -14,6 +15,9 @@ class Ambient(NamedTuple):
     sample: int | None = None
     role: str | None = None
     outer_policy: LmCachePolicy | None = None  # NEVER or REFRESH, which reach inward.
+    outer_sample: int = 0
+    outer_fingerprint: str = ""
+    limiters: tuple[Limiter, ...] = ()  # Those in which the calls further out hold a slot.
     leading: tuple[Flight, ...] = ()
 
 

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from lmcache.runtime.budget import Budget
 
 _NO_CALL = (
-    "no model call came through the cache. A client that is given its base URL in code does not "
-    "read OPENAI_BASE_URL or its like, and one with a cache of its own may have asked nothing."
+    "no model call came through the cache, of the APIs that it knows. A client that is given its "
+    "base URL in code does not read OPENAI_BASE_URL or its like, and one with a cache of its own "
+    "may have asked nothing."
 )
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import httpx2
 
 from lmcache.cache.record import digest
-from lmcache.http.envelope import Address, is_credential
-from lmcache.providers.endpoint import credentials_in
+from lmcache.http.envelope import Address
+from lmcache.providers.credentials import credentials_in, is_credential_header
 from lmcache.providers.wire import Json, as_object, as_objects
 
-# Shorter keys are stand-ins such as "ollama" or "EMPTY", which any text may well contain.
-_SHORTEST = 12
+# Shorter keys are stand-ins such as "EMPTY" or "YOUR_API_KEY", which any text may well contain.
+_SHORTEST = 16
 
 
 def credentials_of(request: httpx2.Request, address: Address, body: Json) -> list[str]:
@@ -22,7 +22,7 @@ def credentials_of(request: httpx2.Request, address: Address, body: Json) -> lis
     for server in as_objects(body.get("tools")) + as_objects(body.get("mcp_servers")):
         fields = [*server.items(), *as_object(server.get("headers")).items()]
         named += [(name, value) for name, value in fields if isinstance(value, str)]
-    accounts = [value for name, value in headers if is_credential(name)]
+    accounts = [value for name, value in headers if is_credential_header(name)]
     cookies = [each.partition("=")[2] for each in dict(headers).get("cookie", "").split(";")]
     in_url = [*address.secrets, request.url.password]
     spellings: set[str] = set()

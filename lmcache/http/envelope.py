@@ -11,12 +11,13 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, quote
 
 from lmcache.cache.record import digest
+from lmcache.providers.credentials import is_credential_header, is_credential_parameter
 
 CONTROL_PREFIX = "x-lmcache-"
 
 _NOISE_HEADER = re.compile(
     # The connection, and the framing of the body.
-    r"host|connection|proxy-connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect"
+    r"connection|proxy-connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect"
     r"|http2-settings|content-length|content-type|accept|accept-charset|accept-encoding"
     r"|cache-control|pragma|priority|date|via|forwarded|x-forwarded-(for|host|port|proto)|x-real-ip"
     # The client, its timeouts and its retries.
@@ -28,16 +29,6 @@ _NOISE_HEADER = re.compile(
     r"|x-amzn-trace-id|x-cloud-trace-context|langsmith-trace|x-irid"
     r"|(x-)?((ms-)?client-)?request-id|x-correlation-id"
 )
-_CREDENTIAL = (
-    r"(.*[-_])?(authorization|api[-_]?key|(access|auth|security)[-_]token"
-    r"|subscription[-_]key|client[-_]secret)"
-)
-_CREDENTIAL_HEADER = re.compile(
-    rf"{_CREDENTIAL}|cookie|helicone-auth|cf-access-client-id|x-amz-(date|content-sha256)"
-    r"|openai-(organization|project)|anthropic-(organization|workspace|user-profile)-id"
-    r"|x-goog-user-project"
-)
-_CREDENTIAL_PARAMETER = re.compile(rf"{_CREDENTIAL}|key|token|code|sig|signature|password")
 _READABLE = frozenset(
     {"anthropic-beta", "anthropic-version", "openai-beta", "accept-language"}
     | {"alt", "api-version", "beta"}
@@ -68,7 +59,7 @@ def address_of(scheme: str, host_and_port: bytes, target: bytes) -> Address:
     kept, secrets = [], []
     # Latin-1 gives every byte a character of its own, so no two values become one.
     for name, value in parse_qsl(query, keep_blank_values=True, encoding="latin-1"):
-        if _CREDENTIAL_PARAMETER.fullmatch(name.lower()):
+        if is_credential_parameter(name):
             secrets.append(value)
         else:
             kept.append((name, value))
@@ -77,14 +68,15 @@ def address_of(scheme: str, host_and_port: bytes, target: bytes) -> Address:
 
 
 def keyed_headers(
-    raw: Iterable[tuple[bytes, bytes]], ignored: Collection[str]
+    raw: Iterable[tuple[bytes, bytes]], netloc: bytes, ignored: Collection[str]
 ) -> tuple[dict[str, str], dict[str, bytes]]:
     """The headers that may shape an answer, and apart from them our own `x-lmcache-` ones."""
     keyed: dict[str, str] = {}
     controls: dict[str, bytes] = {}
     for raw_name, raw_value in raw:
         name = _name_unless_left_out(raw_name)
-        if name is None:
+        # A Host other than the URL's own chooses the server behind an ingress.
+        if name is None or (name == "host" and raw_value.lower() == netloc.lower()):
             continue
         if name.startswith(CONTROL_PREFIX):
             controls[name] = raw_value
@@ -103,11 +95,7 @@ def _name_unless_left_out(raw_name: bytes) -> str | None:
     name = raw_name.lower().decode("latin-1")
     if name.startswith(CONTROL_PREFIX):
         return name
-    return None if _NOISE_HEADER.fullmatch(name) or is_credential(name) else name
-
-
-def is_credential(header: str) -> bool:
-    return _CREDENTIAL_HEADER.fullmatch(header) is not None
+    return None if _NOISE_HEADER.fullmatch(name) or is_credential_header(name) else name
 
 
 def shown_headers(keyed: dict[str, str]) -> dict[str, str]:

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 import httpx2
 
 from lmcache.cache.loops import run_sync
-from lmcache.cache.process import LOCK
+from lmcache.http.pools import Pools
 
 T = TypeVar("T")
 NextChunk = Callable[[], Awaitable[bytes | None]]
@@ -50,7 +50,15 @@ class BlockingLink:
 
     def __init__(self, inner: object) -> None:
         self._inner = inner
-        self._client: httpx2.Client | None = None
+        self._pools = Pools(self._new_client)
+
+    def _new_client(self) -> httpx2.Client:
+        if not isinstance(self._inner, httpx2.BaseTransport | None):
+            raise TypeError("a sync client needs a sync inner transport, such as HTTPTransport")
+        if self._inner and self._pools.is_inherited:
+            self._inner.close()  # Only this process's copies of the parent's sockets.
+        # A client and not a bare transport, which would ignore HTTPS_PROXY and NO_PROXY.
+        return httpx2.Client(transport=self._inner, limits=_LIMITS)
 
     async def step(self, work: Coroutine[Any, Any, T]) -> T:
         return run_sync(work)
@@ -59,15 +67,8 @@ class BlockingLink:
         return request.read()
 
     async def send(self, request: httpx2.Request) -> httpx2.Response:
-        client = self._client
-        if client is None:
-            if not isinstance(self._inner, httpx2.BaseTransport | None):
-                raise TypeError("a sync client needs a sync inner transport, such as HTTPTransport")
-            # A client and not a bare transport, which would ignore HTTPS_PROXY and NO_PROXY.
-            made = httpx2.Client(transport=self._inner, limits=_LIMITS)
-            with LOCK:
-                client = self._client = self._client or made
-        return client.send(request, stream=True)
+        with self._pools.sending(None) as pool:
+            return pool.watched(pool.client.send(request, stream=True))
 
     def chunks(self, response: httpx2.Response) -> NextChunk:
         body = response.iter_bytes()
@@ -81,8 +82,7 @@ class BlockingLink:
         response.close()
 
     def hang_up(self) -> None:
-        client, self._client = self._client, None
-        if client:
+        if client := self._pools.take_if_idle(None):
             client.close()
 
 
@@ -91,8 +91,14 @@ class AsyncLink:
 
     def __init__(self, inner: object) -> None:
         self._inner = inner
-        # A connection belongs to the loop that opened it.
-        self._clients: dict[asyncio.AbstractEventLoop, httpx2.AsyncClient] = {}
+        self._pools = Pools(self._new_client)
+
+    def _new_client(self) -> httpx2.AsyncClient:
+        if not isinstance(self._inner, httpx2.AsyncBaseTransport | None):
+            raise TypeError(
+                "an async client needs an async inner transport, such as AsyncHTTPTransport"
+            )
+        return httpx2.AsyncClient(transport=self._inner, limits=_LIMITS)
 
     async def step(self, work: Coroutine[Any, Any, T]) -> T:
         return await work
@@ -101,18 +107,8 @@ class AsyncLink:
         return await request.aread()
 
     async def send(self, request: httpx2.Request) -> httpx2.Response:
-        loop = asyncio.get_running_loop()
-        client = self._clients.get(loop)
-        if client is None:
-            if not isinstance(self._inner, httpx2.AsyncBaseTransport | None):
-                raise TypeError(
-                    "an async client needs an async inner transport, such as AsyncHTTPTransport"
-                )
-            client = httpx2.AsyncClient(transport=self._inner, limits=_LIMITS)
-            with LOCK:
-                alive = {each: own for each, own in self._clients.items() if not each.is_closed()}
-                self._clients = alive | {loop: client}
-        return await client.send(request, stream=True)
+        with self._pools.sending(asyncio.get_running_loop()) as pool:
+            return pool.watched(await pool.client.send(request, stream=True))
 
     def chunks(self, response: httpx2.Response) -> NextChunk:
         body = response.aiter_bytes()
@@ -122,7 +118,5 @@ class AsyncLink:
         await response.aclose()
 
     async def hang_up(self) -> None:
-        with LOCK:
-            client = self._clients.pop(asyncio.get_running_loop(), None)
-        if client:
+        if client := self._pools.take_if_idle(asyncio.get_running_loop()):
             await client.aclose()

@@ -30,9 +30,9 @@ async def go_live(link: Link, call: Call, question: HttpQuestion) -> httpx2.Resp
             if call.status is CacheStatus.BYPASSED:
                 call.finish_unstored(None, None)
             await link.step(call.aclose())
-            return marked(upstream, call.status, call.key, question.bypass)
+            return marked(upstream, call.status, call.key, call.bypass)
         recording = Recording(question, question.api, upstream.headers)
-        return await _Relay(link, call, upstream, recording, started).response(question.bypass)
+        return await _Relay(link, call, upstream, recording, started).response()
     except BaseException:
         await link.close(upstream)
         raise
@@ -77,11 +77,11 @@ class _Relay(httpx2.SyncByteStream, httpx2.AsyncByteStream):
         self._next_chunk = link.chunks(upstream)
         self._answer: HttpResponse | None = None  # Set once it is charged for.
 
-    async def response(self, bypass: str | None) -> httpx2.Response:
+    async def response(self) -> httpx2.Response:
         call = self._call
         if self._recording.is_stream:
             call.park(True)
-            return marked(self._carrying(self), call.status, call.key, bypass)
+            return marked(self._carrying(self), call.status, call.key, call.bypass)
         try:
             body = await self._read_to_end()
         finally:

@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 
-from lmcache.cache.entry import Answer
 from lmcache.cache.question import Question
 from lmcache.http import apis
-from lmcache.http.question import HttpQuestion
-from lmcache.lm.cost import Cost
+from lmcache.http.question import NOT_EVENTS, HttpQuestion
 from lmcache.providers.prices import Price
 from lmcache.providers.wire import as_object
 from lmcache.runtime.budget import Budget, BudgetExceededError, BudgetMeter
@@ -18,17 +16,14 @@ class HttpMeter(BudgetMeter):
         self._needs_usage = budget is not None and (budget.usd, budget.tokens) != (None, None)
 
     async def admit(self, question: Question) -> None:
-        if self._needs_usage and isinstance(question, HttpQuestion) and _hides_usage(question):
-            raise BudgetExceededError(
-                "the budget cannot count a Chat Completions stream that reports no usage; send "
-                'stream_options={"include_usage": true} (in LangChain, stream_usage=True)'
-            )
-        await super().admit(question)
-
-    def settle(self, question: Question, answer: Answer, cost: Cost) -> Cost:
-        priced = super().settle(question, answer, cost)
-        # With no usage the price is unknown, which is not the same as nothing.
-        return priced if cost.input_tokens or cost.output_tokens else cost
+        assert isinstance(question, HttpQuestion)
+        if question.api is None:
+            if question.request.method == "POST":  # It may cost money that cannot be counted.
+                self._refuse_if_spent()
+        elif self._needs_usage and (uncountable := _why_uncountable(question)):
+            raise BudgetExceededError(f"the budget cannot count {uncountable}")
+        else:
+            await super().admit(question)
 
 
 class CommandMeter(HttpMeter):
@@ -38,6 +33,15 @@ class CommandMeter(HttpMeter):
         return "run without --budget-usd to call it"
 
 
-def _hides_usage(question: HttpQuestion) -> bool:
-    asks_for_it = as_object(question.body.get("stream_options")).get("include_usage")
-    return question.api is apis.CHAT and question.streams and not asks_for_it
+def _why_uncountable(question: HttpQuestion) -> str | None:
+    asks_for_usage = as_object(question.body.get("stream_options")).get("include_usage")
+    if question.api is apis.CHAT and question.streams and not asks_for_usage:
+        return (
+            "a Chat Completions stream that reports no usage; send "
+            'stream_options={"include_usage": true} (in LangChain, stream_usage=True)'
+        )
+    if question.api is apis.RESPONSES and question.body.get("background"):
+        return "a call that runs in the background; leave background out"
+    if question.bypass == NOT_EVENTS:
+        return "a Gemini stream that is not events; add alt=sse to its URL"
+    return None

@@ -21,6 +21,7 @@ from lmcache.providers.wire import Json, as_text
 
 _POLICY, _SAMPLE, _ROLE = _CONTROLS = "x-lmcache-policy", "x-lmcache-sample", "x-lmcache-role"
 NOT_A_CALL = "not a model call"
+NOT_EVENTS = "stream without alt=sse"
 
 
 class HttpQuestion:
@@ -31,7 +32,9 @@ class HttpQuestion:
         self.request = request
         self.address = address_of(url.scheme, url.netloc, url.raw_path)
         self.fingerprint = self.address.base
-        self.headers, self._controls = keyed_headers(request.headers.raw, ignored_headers)
+        self.headers, self._controls = keyed_headers(
+            request.headers.raw, url.netloc, ignored_headers
+        )
         self.api = apis.api_at(request.method, self.fingerprint)
         self.body: Json = {}
         self.bypass: str | None = NOT_A_CALL
@@ -73,7 +76,7 @@ class HttpQuestion:
         if state := api.state(body):
             self.bypass = f"state on the server: {state}"
         elif api is apis.GEMINI and self.streams and ("alt", "sse") not in self.address.query:
-            self.bypass = "stream without alt=sse"
+            self.bypass = NOT_EVENTS
         else:
             self.bypass = None
 

@@ -98,7 +98,7 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         return await self._handle(request, self._async)
 
     def close(self) -> None:
-        """Closes the connections. The transport can still be used, by this client or another."""
+        """Closes the connections, unless a call is using them. The transport can still be used."""
         self._blocking.hang_up()
 
     async def aclose(self) -> None:
@@ -133,10 +133,9 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     ) -> httpx2.Response | None:
         """A hit or a refusal, with the call closed. None means that it may go live."""
         try:
-            hit = await call.find()
+            hit = await call.find(question.request.extensions.get("timeout", {}).get("read"))
             if hit is None:
-                if question.api:
-                    await call.admit()
+                await call.admit()
                 return None
             response = _hit(hit)
         except (CacheMissError, LmCacheFailure, BudgetExceededError) as error:

@@ -1,7 +1,7 @@
 """The life of a call through an official SDK, the same for every wire API."""
 
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
 
 from lmcache.lm.cost import Cost, Metered, one_call
@@ -10,7 +10,7 @@ from lmcache.lm.request import LmRequest
 from lmcache.lm.response import LmResponse, TokenUsage
 from lmcache.lm.stream import StreamEvent, replay
 from lmcache.providers.clients import LoopClients
-from lmcache.providers.endpoint import credentials_in, redact
+from lmcache.providers.credentials import credentials_in, redact
 from lmcache.providers.exchange import Exchange
 from lmcache.providers.prices import listed_usd
 from lmcache.providers.sdk import ClientFactory
@@ -73,12 +73,16 @@ class SdkLm:
                         while deltas := await exchange.next_deltas():
                             for delta in deltas:
                                 yield delta
+                        if exchange.reply is not None:
+                            response = self._api.response(exchange.reply, request)
+                            cost += self._cost(request, response, time.perf_counter() - started)
+                        if not exchange.lost_history:
+                            # Before closing, which waits: a cancellation there would lose it.
+                            for event in _last_events(Metered(response, cost), exchange.spoke):
+                                yield event
+                            return
                     finally:
                         await exchange.aclose()
-                    seconds = time.perf_counter() - started
-                if exchange.reply is not None:
-                    response = self._api.response(exchange.reply, request)
-                    cost += self._cost(request, response, seconds)
             except (LmError, ImportError):
                 raise
             except Exception as error:
@@ -87,13 +91,7 @@ class SdkLm:
                 if continued and failure.status in _CONTINUATION_REFUSED and not exchange.spoke:
                     continue
                 raise failure  # Out here it has no context: the SDK's error holds the key.
-            if not exchange.lost_history:
-                break
             self._continuations_ignored = True
-        metered = Metered(response, cost)
-        # A server may answer a request for a stream in one piece.
-        for event in [StreamEvent(metered=metered)] if exchange.spoke else replay(metered):
-            yield event
 
     def _cost(self, request: LmRequest, response: LmResponse, seconds: float) -> Cost:
         usd = None
@@ -121,3 +119,8 @@ class SdkLm:
         return LmProviderError(
             f"{self._id} at {self._factory.endpoint.public} {outcome}: {message}", status=status
         )
+
+
+def _last_events(metered: Metered[LmResponse], had_deltas: bool) -> Iterable[StreamEvent]:
+    """A server may answer a request for a stream in one piece."""
+    return [StreamEvent(metered=metered)] if had_deltas else replay(metered)

@@ -114,7 +114,7 @@ class ChatApi(wire.WireApi):
         if not (assistant.parts or (finish_reason and isinstance(choice.get("message"), dict))):
             raise wire.BadReply("the reply holds no answer")
         if finish_reason in ("", "stop"):
-            finish_reason = "tool_calls" if assistant.tool_calls else "stop"
+            finish_reason = "tool_calls" if assistant.tool_calls else finish_reason or "unknown"
             finish_reason = "refusal" if message.get("refusal") else finish_reason
         pieces = as_objects(message.get("content"))
         unread = {

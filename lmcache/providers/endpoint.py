@@ -9,15 +9,16 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from blake3 import blake3
 
-# These rules are part of every key. Changing how a name is treated orphans stored answers.
-_CREDENTIAL = re.compile(
-    r"(^|[-_.])(auth|authorization|cookie|credentials?|jwt|password|secret|sig|signature)($|[-_.])"
-    r"|(key|token|secret)$|^code$",
-    re.IGNORECASE,
+from lmcache.providers.credentials import (
+    credentials_in,
+    is_credential_header,
+    is_credential_parameter,
 )
+
+# These rules are part of every key. Changing how a name is treated orphans stored answers.
 _NOISE_HEADER = re.compile(
     r"x-stainless-.*|accept|content-type|user-agent|traceparent|tracestate|baggage|x-request-id"
-    r"|http-referer|x-title|openai-(organization|project)|anthropic-workspace-id"
+    r"|http-referer|x-title"
 )
 _PUBLIC = {"api-version", "anthropic-beta", "anthropic-version", "openai-beta"}
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -64,9 +65,10 @@ class Endpoint:
         headers = [
             (name.lower(), value)
             for name, value in self.headers.items()
-            if not _NOISE_HEADER.fullmatch(name.lower())
+            if not (_NOISE_HEADER.fullmatch(name.lower()) or is_credential_header(name))
         ]
-        query = "&".join(_shown(self.query.items()))
+        parameters = [pair for pair in self.query.items() if not is_credential_parameter(pair[0])]
+        query = "&".join(_shown(parameters))
         url = f"{self.public}?{query}" if query else self.public
         return " ".join([url, *(f"header:{pair}" for pair in _shown(headers))])
 
@@ -102,7 +104,6 @@ def _shown(pairs: Iterable[tuple[str, str]]) -> list[str]:
     return sorted(
         f"{quote(name)}={quote(value, safe=',') if name in _PUBLIC else _digest(value)}"
         for name, value in pairs
-        if not _CREDENTIAL.search(name)
     )
 
 
@@ -114,23 +115,3 @@ def headers_from_environment(variable: str) -> dict[str, str]:
     """The headers that an SDK adds from a variable of "Name: value" lines."""
     lines = (line.partition(":") for line in os.environ.get(variable, "").split("\n"))
     return {name.strip(): value.strip() for name, colon, value in lines if colon}
-
-
-def credentials_in(pairs: Iterable[tuple[str, str]]) -> list[str]:
-    return [
-        re.sub("^(Bearer|Basic) ", "", value) for name, value in pairs if _CREDENTIAL.search(name)
-    ]
-
-
-def redact(message: str, secrets: Iterable[str]) -> str:
-    spellings = {
-        spelling
-        for secret in map(str.strip, secrets)
-        for spelling in (secret, quote(secret, safe=""), repr(secret)[1:-1])
-        if spelling
-    }
-    for secret in sorted(spellings, key=len, reverse=True):
-        # A stand-in key such as "x" must not blot out letters inside words.
-        pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
-        message = re.sub(pattern, "[redacted]", message)
-    return message

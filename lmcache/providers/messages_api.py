@@ -155,8 +155,8 @@ class MessagesApi(wire.WireApi):
         if not (blocks or (stop_reason and isinstance(content, list))):
             raise wire.BadReply("the reply holds no answer")
         assistant = Message.assistant(*_parts(blocks))
-        finish_reason = _FINISH_REASONS.get(stop_reason, stop_reason or "stop")
-        if finish_reason == "stop" and assistant.tool_calls:
+        finish_reason = _FINISH_REASONS.get(stop_reason, stop_reason or "unknown")
+        if finish_reason in ("stop", "unknown") and assistant.tool_calls:
             finish_reason = "tool_calls"
         return LmResponse(
             assistant=assistant,

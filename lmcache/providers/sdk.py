@@ -49,6 +49,7 @@ class ClientFactory:
                 # Only the user's own: the SDK's would change every key at its next release.
                 headers=getattr(client, "_custom_headers", client.default_headers),
             )
+            client = client.copy()  # Or a later change to it would move the endpoint.
             if base_url is not None:
                 client = client.copy(base_url=self.endpoint.url, default_query=self.endpoint.query)
             if api_key:

@@ -1,6 +1,7 @@
 """A run's budget, and the prices that it is counted in."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Mapping
 from decimal import Decimal
 
@@ -15,6 +16,9 @@ from lmcache.lm.errors import LmError
 from lmcache.lm.response import TokenUsage
 from lmcache.lm.value import Value
 from lmcache.providers.prices import Price, listed_usd
+
+# One reply may lack its usage by accident, as when it is cut off.
+_UNCOUNTED_REPLIES = 3
 
 
 class BudgetExceededError(LmError):
@@ -42,6 +46,7 @@ class BudgetMeter:
         self._budget = budget or Budget()
         self._prices = {model: Price.model_validate(each) for model, each in (prices or {}).items()}
         self._is_listed: dict[tuple[str, str], bool] = {}
+        self._uncounted_in_a_row: Counter[str] = Counter()
         self._calls = self._tokens = 0
         self._usd = Decimal(0)
 
@@ -57,26 +62,41 @@ class BudgetMeter:
                 f"the budget is in dollars, but model {printable(model)!r} has no known price; "
                 + self._advice_for_unpriced(model)
             )
+        if self._uncounted_in_a_row[model] >= _UNCOUNTED_REPLIES:
+            raise BudgetExceededError(
+                f"the budget cannot count model {printable(model)!r}, whose last "
+                f"{_UNCOUNTED_REPLIES} replies had no usage; limit llm_calls instead"
+            )
         with LOCK:
-            for name, limit, spent in (
-                ("usd", budget.usd, self._usd),
-                ("llm_calls", budget.llm_calls, self._calls),
-                ("tokens", budget.tokens, self._tokens),
-            ):
-                if limit is not None and spent >= limit:
-                    raise BudgetExceededError(
-                        f"the budget of {name}={limit} is spent ({spent:n} so far); "
-                        "raise it and run again, and what is already cached will be free"
-                    )
+            self._refuse_if_spent()
             self._calls += 1
+
+    def _refuse_if_spent(self) -> None:
+        for name, limit, spent in (
+            ("usd", self._budget.usd, self._usd),
+            ("llm_calls", self._budget.llm_calls, self._calls),
+            ("tokens", self._budget.tokens, self._tokens),
+        ):
+            if limit is not None and spent >= limit:
+                raise BudgetExceededError(
+                    f"the budget of {name}={limit} is spent ({spent:n} so far); "
+                    "raise it and run again, and what is already cached will be free"
+                )
 
     def settle(self, question: Question, answer: Answer, cost: Cost) -> Cost:
         if cost.llm_calls or cost.usd is None:  # Else an inner cache had it.
             usd = self._price(question, answer, cost)
             cost = cost if usd == cost.usd else cost.model_copy(update={"usd": usd})
+        tokens, budget = cost.input_tokens + cost.output_tokens, self._budget
+        lacks_usd = budget.usd is not None and cost.usd is None
+        lacks_tokens = budget.tokens is not None and cost.llm_calls and not tokens
         with LOCK:
+            if lacks_usd or lacks_tokens:
+                self._uncounted_in_a_row[question.model] += 1
+            else:
+                del self._uncounted_in_a_row[question.model]
             self._calls += cost.llm_calls - 1 if cost.llm_calls or cost.usd == 0 else 0
-            self._tokens += cost.input_tokens + cost.output_tokens
+            self._tokens += tokens
             self._usd += cost.usd or 0
         return cost
 
@@ -94,6 +114,8 @@ class BudgetMeter:
                 "output_tokens": max(cost.output_tokens, answer.usage.output_tokens),
             }
         )
+        if not (usage.input_tokens or usage.output_tokens):
+            return cost.usd  # With no usage the price is unknown, which is not the same as nothing.
         if price := self._prices.get(question.model) or self._prices.get(answer.model or ""):
             return price.usd(usage)
         if cost.usd is not None or not self._is_listed.get((question.provider, question.model)):

@@ -15,7 +15,7 @@ from lmcache.lm.response import LmResponse
 
 M = TypeVar("M", bound=BaseModel)
 
-_FENCED = r"(?s)\s*```(?:json)?\s*(.*?)\s*```\s*"
+_FENCE = "```"
 _PROBLEMS_SHOWN = 5
 
 
@@ -40,9 +40,11 @@ class Parser(Generic[M]):
 
     def read(self, response: LmResponse) -> M | str:
         """The value, or what is wrong with the answer."""
-        fenced = re.fullmatch(_FENCED, response.text)
+        text = response.text.strip()
+        if text.startswith(_FENCE) and text.endswith(_FENCE):
+            text = text.strip("`").removeprefix("json")
         try:
-            return self._kind.model_validate_json(fenced[1] if fenced else response.text)
+            return self._kind.model_validate_json(text)
         except ValidationError as error:
             return "; ".join(
                 f"{'.'.join(map(str, each['loc'])) or 'answer'}: {each['msg']}"

@@ -13,6 +13,7 @@ from lmcache.cache.engine import Engine, Repeats
 from lmcache.cache.policy import LmCachePolicy
 from lmcache.cache.question import LmQuestion
 from lmcache.lm.cost import Metered
+from lmcache.lm.errors import LmError
 from lmcache.lm.messages import Message
 from lmcache.lm.protocol import Lm
 from lmcache.lm.request import LmRequest, ProviderHints, SamplingOptions, Tool
@@ -112,9 +113,14 @@ class RoleLm(BaseCachedLm[Prompt]):
             return parser.typed(started)
         async with started as call:
             result = await call.find()
-            attempt = question.request_for(call.sample)
+            attempt, answer = question.request_for(call.sample), None
             while result is None:
-                answer = await self._ask(call, attempt)
+                try:
+                    answer = await self._ask(call, attempt)
+                except LmError as error:
+                    if answer:  # Not stored: with attempts left, it is no outcome to replay.
+                        error.add_note(f"the attempt before it was invalid: {answer.text!r}")
+                    raise
                 attempts -= 1
                 wrong = parser.read(answer)
                 if not isinstance(wrong, str):

@@ -127,7 +127,8 @@ def _read_file() -> tuple[Path | None, Mapping[str, Any]]:
         if os.path.isfile(own):
             return own, _read_toml(own)
         if os.path.isfile(shared):
-            table = _read_toml(shared).get("tool", {}).get("lmcache")
+            tools = _read_toml(shared).get("tool")
+            table = tools.get("lmcache") if isinstance(tools, dict) else None
             if isinstance(table, dict):
                 return shared, table
         if os.path.exists(folder / ".git"):

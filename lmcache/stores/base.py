@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 from lmcache.cache.entry import LmCacheEntry, dump_entry, with_fields
 from lmcache.cache.errors import DamagedEntryError, LmCacheError, NewerEntryError, UncacheableError
 from lmcache.cache.key import LmCacheKey
+from lmcache.cache.limits import MAX_TTL
 from lmcache.cache.record import digests_only
 from lmcache.cache.scan import Found
 from lmcache.lm.frozen import freeze
@@ -44,10 +45,10 @@ class BaseStore(ABC):
         readers: int = 1,
         writers: int = 1,
     ) -> None:
-        if ttl is not None and not (isinstance(ttl, timedelta) and ttl > timedelta(0)):
+        if ttl is not None and not (isinstance(ttl, timedelta) and timedelta(0) < ttl <= MAX_TTL):
             raise ValueError(
-                f"ttl is {ttl!r}; give a positive timedelta, such as timedelta(days=30), "
-                "or None for no expiry"
+                f"ttl is {ttl!r}; give a positive timedelta of at most {MAX_TTL.days:,} days, "
+                "such as timedelta(days=30), or None for no expiry"
             )
         if max_bytes is not None and (type(max_bytes) is not int or max_bytes <= 0):
             raise ValueError(

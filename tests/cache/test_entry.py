@@ -10,11 +10,14 @@ from lmcache import (
     LmCacheEntry,
     LmCacheError,
     LmRequest,
+    LmResponse,
+    Message,
     ProviderHints,
     open_store,
 )
+from lmcache.testing import ScriptedLm
 from tests import strategies
-from tests.helpers import ask, counting_lm, entry_for, stored_bytes
+from tests.helpers import DictStore, ask, counting_lm, entry_for, keys_of, stored_bytes
 
 entries = st.builds(
     entry_for,
@@ -103,3 +106,56 @@ async def test_without_keep_requests_no_word_of_a_request_is_stored(name, tmp_pa
         assert [(await lm.complete(request)).cache.status for _ in range(2)] == ["miss", "hit"]
     kept = stored_bytes(tmp_path)
     assert b"PRIVATE" not in kept and b"answer 1" in kept
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"data_sources": [{"parameters": {"authentication": {"key": "SECRET"}}}]},
+        {"source": {"connection_string": "Server=x;Password=SECRET"}},
+        {"mcp": {"env": {"ANYTHING": "SECRET"}}},
+        {"hf_token": "SECRET"},
+        {"server_url": "https://SECRET@mcp.example.com/sse"},
+    ],
+)
+async def test_a_credential_under_any_usual_name_is_kept_as_a_digest(extra):
+    lm = CachedLm(counting_lm(), DictStore())
+    key = (await lm.complete(ask(provider_hints={"extra": extra}))).cache.key
+    kept = lm.store.entries[key].to_bytes()
+    assert b"blake3:" in kept and b"SECRET" not in kept
+
+
+async def test_an_answer_that_could_not_be_read_back_is_returned_and_not_stored(store):
+    class Scored(LmResponse):
+        score: int
+
+    answer = Scored(assistant=Message.assistant("Hi"), score=1)
+    result = await CachedLm(ScriptedLm([answer]), store).complete(ask())
+    assert result.value == answer and "subclass" in result.cache.reason
+    assert await keys_of(store) == []
+
+
+def test_a_life_that_ends_past_the_last_date_is_refused():
+    with pytest.raises(ValueError, match="or None for no expiry"):
+        open_store("memory:", ttl=timedelta.max)
+
+
+async def test_a_newer_entry_in_a_store_of_ones_own_is_left_as_it_is():
+    class Blobs(DictStore):
+        async def get(self, key):
+            return LmCacheEntry.from_bytes(b'{"version": 2}')
+
+    lm = CachedLm(counting_lm(), Blobs())
+    assert "newer format" in (await lm.complete(ask())).cache.reason
+    assert lm.store.entries == {}
+
+
+async def test_a_schemas_own_names_are_not_taken_for_credentials():
+    inner = {"type": "object", "properties": {"token": {"type": "string"}}}
+    tool = {
+        "name": "fetch",
+        "parameters": {"$defs": {"Headers": inner}, "properties": {"env": inner}},
+    }
+    lm = CachedLm(counting_lm(), DictStore())
+    key = (await lm.complete(ask(tools=[tool]))).cache.key
+    assert lm.store.entries[key].request["tools"] == [tool]

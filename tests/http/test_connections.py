@@ -1,6 +1,7 @@
 """The way upstream: failures on it, web proxies, event loops, and an inner transport."""
 
 import asyncio
+import os
 import threading
 
 import httpx2
@@ -100,3 +101,62 @@ def test_a_missing_extra_is_named():
         """
     )
     assert "'proxy' extra" in printed
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+@pytest.mark.parametrize("inner", ["None", "httpx2.HTTPTransport()"])
+def test_forked_children_share_no_connection(server, inner):
+    code = f"""
+        import httpx2
+        from lmcache.http import CachingTransport
+        from tests.http.helpers import CHAT, chat
+
+        cache = CachingTransport("memory:", transport={inner})
+        client = httpx2.Client(transport=cache, base_url=sys.argv[1])
+        client.post(CHAT, json=chat("parent"))
+        for _ in range(2):
+            if not (pid := os.fork()):
+                client.post(CHAT, json=chat("child"))
+                os._exit(0)
+            os.waitpid(pid, 0)
+        client.post(CHAT, json=chat("parent again"))
+    """
+    run_python(code, server.url)
+    assert (len(server.requests), server.connections) == (4, 3)
+
+
+async def test_a_client_that_closes_spares_the_calls_of_others_on_its_transport(server):
+    cache, release = CachingTransport("memory:"), threading.Event()
+    server.script(chat_reply("slow", hold=release), chat_reply("quick"))
+
+    async def ask(prompt):
+        async with httpx2.AsyncClient(transport=cache, base_url=server.url, timeout=None) as client:
+            return text_of(await client.post(CHAT, json=chat(prompt)))
+
+    slow = asyncio.create_task(ask("slow"))
+    assert await asyncio.to_thread(server.wait_for_requests, 1)
+    assert await ask("quick") == "quick"
+    release.set()
+    assert await slow == "slow"
+    assert await asyncio.to_thread(server.wait_for_hang_up)
+
+
+async def test_a_call_waits_for_an_identical_one_no_longer_than_its_own_timeout(server):
+    release = threading.Event()
+    server.default = chat_reply("slow", hold=release)
+    cache = CachingTransport("memory:")
+    async with httpx2.AsyncClient(transport=cache, base_url=server.url, timeout=None) as client:
+        leader = asyncio.create_task(client.post(CHAT, json=chat()))
+        assert await asyncio.to_thread(server.wait_for_requests, 1)
+        with pytest.raises(httpx2.ReadTimeout):
+            await client.post(CHAT, json=chat(), timeout=httpx2.Timeout(None, read=0.05))
+        release.set()
+        assert text_of(await leader) == "slow"
+
+
+def test_a_host_header_that_chooses_the_server_is_keyed(server):
+    client, own = client_of(server), server.url.removeprefix("http://")
+    hosts = ["base.models.test", "tuned.models.test", "base.models.test", own]
+    replies = [client.post(CHAT, json=chat(), headers={"host": host}) for host in hosts]
+    replies.append(client.post(CHAT, json=chat()))
+    assert list(map(status, replies)) == ["miss", "miss", "hit", "miss", "hit"]

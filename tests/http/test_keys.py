@@ -101,7 +101,7 @@ def test_all_that_can_shape_an_answer_is_keyed():
 
 # Written out, so that a name cannot leave the key's lists unnoticed.
 LEFT_OUT = """
-host connection proxy-connection keep-alive te trailer transfer-encoding upgrade expect
+connection proxy-connection keep-alive te trailer transfer-encoding upgrade expect
 http2-settings content-type accept accept-charset accept-encoding cache-control pragma priority date
 via forwarded x-forwarded-for x-forwarded-host x-forwarded-port x-forwarded-proto x-real-ip
 User-Agent X-Stainless-Retry-Count x-goog-api-client X-Server-Timeout Idempotency-Key

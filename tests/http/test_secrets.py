@@ -79,6 +79,7 @@ def test_those_that_responses_echoes_are_stored_as_digests(server, connect, tmp_
 def test_an_answer_that_quotes_one_is_handed_on_unchanged_and_not_stored(server, client):
     for path, headers, fields, quoted in [
         (CHAT, {"authorization": f"Bearer {MARK}"}, {}, MARK),
+        (CHAT, {"authorization": f"bearer {MARK}"}, {}, MARK),
         (CHAT, {"openai-organization": MARK}, {}, MARK),
         (CHAT, {"cookie": f"a=b; session={MARK}"}, {}, MARK),
         (f"{CHAT}?key={MARK}", {}, {}, MARK),

@@ -255,3 +255,8 @@ async def test_arguments_cut_off_by_the_limit_are_kept_as_written(server):
     )
     response = (await call(adapter("messages", server.url), ask(), True)).value
     assert (response.tool_calls[0].arguments, response.finish_reason) == ('{"ci', "length")
+
+
+async def test_an_answer_with_no_finish_reason_is_not_said_to_have_stopped(server):
+    server.script(Reply.sse(chat_chunk({"content": "The answer is 3"}), "[DONE]"))
+    assert (await call(adapter("chat", server.url), ask(), True)).value.finish_reason == "unknown"

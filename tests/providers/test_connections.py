@@ -6,9 +6,11 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 
 import pytest
 
+from lmcache.providers import exchange
 from tests.loopback import PATIENCE, Reply, recorded
 from tests.providers.exchanges import text_body, text_events
 from tests.providers.helpers import adapter, ask, call, sdk_client
@@ -205,3 +207,17 @@ gc.collect()
 print("done")
 """
     assert run_script(code, api, server) == ["done"]
+
+
+async def test_a_streamed_answer_is_handed_over_before_its_connection_is_waited_for(
+    server, api, monkeypatch
+):
+    monkeypatch.setattr(exchange, "_DRAIN_SECONDS", 2 * PATIENCE)
+    stays_open = threading.Event()
+    server.script(Reply.sse(*text_events(api, "Hi"), stays_open))
+    async with aclosing(adapter(api, server.url).stream(ask())) as events:
+        async with asyncio.timeout(PATIENCE / 2):
+            while not (event := await anext(events)).metered:
+                pass
+        stays_open.set()
+    assert event.metered.value.text == "Hi"

@@ -132,3 +132,21 @@ AnthropicLm().fingerprint(), OpenAiLm().fingerprint()
 print({"openai", "anthropic", "httpx2", "genai_prices"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_header_that_only_looks_like_a_credential_counts_by_its_digest(api):
+    def fingerprint(virtual_key):
+        headers = {"x-portkey-virtual-key": virtual_key}
+        return adapter(api, client=sdk_client(api, ROOT, default_headers=headers)).fingerprint()
+
+    assert fingerprint("upstream-a") != fingerprint("upstream-b")
+    assert "upstream-a" not in fingerprint("upstream-a")
+
+
+async def test_a_later_change_to_the_client_does_not_move_the_endpoint(server, api):
+    server.default = recorded
+    client = sdk_client(api, f"{server.url}/first")
+    lm = adapter(api, client=client)
+    client.base_url = f"{server.url}/second"
+    await lm.complete(ask())
+    assert server.requests[0].path.startswith("/first/")

@@ -18,7 +18,7 @@ from lmcache import (
     Runtime,
     open_store,
 )
-from lmcache.cache import hold
+from lmcache.cache import flights, hold
 from lmcache.providers import FunctionLm
 from lmcache.testing import ScriptedLm
 from tests.helpers import PATIENCE, DictStore, ask, counting_lm, keys_of
@@ -161,6 +161,8 @@ async def test_a_follower_does_not_inherit_a_budget_refusal(store):
         for budget in (Budget(llm_calls=0), None)
     )
     refused = [asyncio.create_task(poor.complete("same")) for _ in range(5)]
+    while not (flights._flights or refused[0].done()):  # Until one of them leads.
+        await asyncio.sleep(0)
     answered = await asyncio.gather(*(rich.complete("same") for _ in range(5)))
     assert {each.value.text for each in answered} == {"answer 1"}
     ends = await asyncio.gather(*refused, return_exceptions=True)

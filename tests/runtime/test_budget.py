@@ -10,6 +10,8 @@ from lmcache import (
     CachedLm,
     InMemoryLmCache,
     LmProviderError,
+    LmResponse,
+    Message,
     Price,
     Role,
     Runtime,
@@ -116,3 +118,14 @@ async def test_a_dollar_budget_needs_a_price_for_a_live_call_and_not_for_a_hit()
 def test_a_bad_budget_names_the_field(limit):
     with pytest.raises(ValueError, match=next(iter(limit))):
         Budget(**limit)
+
+
+@pytest.mark.parametrize("budget", [Budget(usd=1), Budget(tokens=1)])
+async def test_replies_with_no_usage_are_unpriced_and_do_not_run_on_under_a_budget(budget):
+    silent = ScriptedLm(lambda request: LmResponse(assistant=Message.assistant("Hi")))
+    run = run_with(budget, silent, prices=A_DOLLAR_A_TOKEN)
+    for prompt in "abc":
+        assert (await run["a"].complete(prompt)).cost.usd is None
+    with pytest.raises(BudgetExceededError, match="last 3 replies had no usage"):
+        await run["a"].complete("d")
+    assert run.report().total.unpriced_calls == 3

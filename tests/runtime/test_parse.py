@@ -96,3 +96,14 @@ async def test_a_roles_accept_keeps_a_valid_answer_out_of_the_store():
 async def test_bad_input_is_an_error_before_any_call(kind, attempts, message):
     with pytest.raises((TypeError, ValueError), match=message):
         await judge([]).parse("Right?", kind, attempts=attempts)
+
+
+async def test_an_error_between_attempts_carries_the_answer_that_was_paid_for():
+    with pytest.raises(LmProviderError) as raised:
+        await judge(["Yes!", LmProviderError("down")]).parse("Right?", Verdict)
+    assert raised.value.__notes__ == ["the attempt before it was invalid: 'Yes!'"]
+
+
+async def test_a_fence_that_runs_on_in_whitespace_is_only_an_invalid_answer():
+    with pytest.raises(ParseError):
+        await judge(["```json" + "\n" * 100_000]).parse("Right?", Verdict, attempts=1)
