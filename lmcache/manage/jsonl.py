@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from lmcache.cache.errors import DamagedEntryError, NewerEntryError
 
 File = str | os.PathLike[str] | IO[bytes]
 
-_OPENING = b'{"version":'
+_is_opening = re.compile(rb'{"version":[0-9]+,"key":"[0-9a-f]{64}"').match
 
 
 @contextmanager
@@ -32,14 +33,18 @@ def writing(file: File) -> Iterator[IO[bytes]]:
     path = path.resolve()
     if not path.parent.is_dir():
         raise ValueError(f"there is no folder {path.parent} to export to")
+    opening = b""
     with suppress(FileNotFoundError), path.open("rb") as earlier:
-        # A slip of the hand must not put an export in place of the store itself.
-        if earlier.read(len(_OPENING)) not in (b"", _OPENING):
-            raise ValueError(f"{path} is there already and is not an export; give another name")
+        opening = earlier.read(100)
+    # A slip of the hand must not put an export in place of the store itself.
+    if opening and not _is_opening(opening):
+        raise ValueError(f"{path} is there already and is not an export; give another name")
     handle, partial = tempfile.mkstemp(".tmp", f".{path.name}.", path.parent)
     try:
         with open(handle, "wb") as stream:
             yield stream
+            if opening and not stream.tell():
+                raise ValueError(f"the store is empty and {path} is not; give another name")
             stream.flush()
             os.fsync(handle)  # People delete the store next.
         os.replace(partial, path)

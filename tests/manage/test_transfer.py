@@ -211,14 +211,18 @@ async def test_an_export_replaces_only_an_export_and_only_when_it_is_whole(tmp_p
     async with SqliteLmCache("cache.sqlite") as store:
         await put(store, aged("a"))
     await exported(aged("earlier"))
+    (tmp_path / "app.js.map").write_text('{"version":3,"sources":[]}')
     before = files_under(tmp_path)
 
     def stop(done, total):
         raise InterruptedError
 
     async with store:
-        with pytest.raises(ValueError, match="is not an export"):
-            await manage.export_entries(store, "cache.sqlite")
+        for other in ("cache.sqlite", "app.js.map"):
+            with pytest.raises(ValueError, match="is not an export"):
+                await manage.export_entries(store, other)
+        with pytest.raises(ValueError, match="the store is empty"):
+            await manage.export_entries(InMemoryLmCache(), FILE)
         with pytest.raises(InterruptedError):
             await manage.export_entries(store, FILE, progress=stop)
     assert files_under(tmp_path) == before
