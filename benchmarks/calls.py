@@ -10,7 +10,7 @@ import random
 import statistics
 import sys
 import warnings
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Any
@@ -60,7 +60,8 @@ async def paid_for_100_at_once(contender: Contender) -> int:
         await asyncio.gather(*map(contender.call, requests))
     else:
         with ThreadPoolExecutor(100) as threads:
-            list(threads.map(contender.call, requests))
+            # Not their results: some of LangChain's fail to write, after they have paid.
+            wait([threads.submit(contender.call, request) for request in requests])
     return len(provider.calls)
 
 
