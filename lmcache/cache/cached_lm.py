@@ -2,9 +2,11 @@
 
 import asyncio
 import inspect
+import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from functools import cache
 from typing import Generic, TypeVar, cast
 
 from lmcache.cache.call import Call
@@ -12,8 +14,9 @@ from lmcache.cache.engine import Engine, OnError, Repeats
 from lmcache.cache.entry import AnswerFormat
 from lmcache.cache.key import LmCacheKey
 from lmcache.cache.loops import run_sync
+from lmcache.cache.outcome import Cached
 from lmcache.cache.policy import LmCachePolicy
-from lmcache.cache.question import LmQuestion
+from lmcache.cache.question import LmQuestion, logger
 from lmcache.cache.report import Report
 from lmcache.cache.store import LmCacheStore
 from lmcache.lm.cost import Metered
@@ -62,14 +65,14 @@ class BaseCachedLm(ABC, Generic[R]):
 
     async def complete(
         self, request: R, policy: LmCachePolicy | str | None = None
-    ) -> Metered[LmResponse]:
+    ) -> Cached[LmResponse]:
         question = self._question(request)
         started = self._engine.start(question, policy)
         return await self._complete(started, question) if isinstance(started, Call) else started
 
     def complete_sync(
         self, request: R, policy: LmCachePolicy | str | None = None
-    ) -> Metered[LmResponse]:
+    ) -> Cached[LmResponse]:
         """`complete` for scripts and notebooks. It works with or without a running loop."""
         question = self._question(request)
         started = self._engine.start(question, policy, on_loop=False)
@@ -86,7 +89,7 @@ class BaseCachedLm(ABC, Generic[R]):
         results = await asyncio.gather(
             *(self.complete(each, policy) for each in requests), return_exceptions=True
         )
-        answers = []
+        answers: list[Metered[LmResponse]] = []
         for result in results:
             if isinstance(result, BaseException):
                 raise result
@@ -123,7 +126,7 @@ class BaseCachedLm(ABC, Generic[R]):
     @abstractmethod
     def _question(self, request: R) -> LmQuestion: ...
 
-    async def _complete(self, call: Call, question: LmQuestion) -> Metered[LmResponse]:
+    async def _complete(self, call: Call, question: LmQuestion) -> Cached[LmResponse]:
         async with call:
             if hit := await call.find():
                 return hit
@@ -192,6 +195,10 @@ class CachedLm(BaseCachedLm[LmRequest]):
     ) -> None:
         engine = Engine(store, policy, on_error=on_error, namespace=namespace, repeats=repeats)
         super().__init__(inner, engine, accept)
+        with suppress(ValueError):
+            asked = LmCachePolicy(os.environ.get("LMCACHE_POLICY", policy))
+            if asked is LmCachePolicy.CACHE_ONLY and engine.policy is not asked:
+                _warn_of_ignored_setting()
 
     def report(self) -> Report:
         """What the calls through this object have spent and saved so far."""
@@ -199,6 +206,14 @@ class CachedLm(BaseCachedLm[LmRequest]):
 
     def _question(self, request: LmRequest) -> LmQuestion:
         return LmQuestion(self._inner, request, self._accept)
+
+
+@cache
+def _warn_of_ignored_setting() -> None:
+    logger.warning(
+        "LMCACHE_POLICY is cache-only, but a bare CachedLm does not read settings and may call "
+        'its provider; pass it policy="cache-only", or use a Runtime'
+    )
 
 
 def _format_of(request: LmRequest) -> AnswerFormat:

@@ -21,7 +21,7 @@ from lmcache.cache.flights import Flight
 from lmcache.cache.hold import Hold
 from lmcache.cache.key import LmCacheKey
 from lmcache.cache.miss import miss_message
-from lmcache.cache.outcome import CacheOutcome, CacheStatus
+from lmcache.cache.outcome import Cached, CacheOutcome, CacheStatus
 from lmcache.cache.pacing import STEPS_PER_MISS, pacer
 from lmcache.cache.policy import (
     CACHE_ONLY,
@@ -118,7 +118,7 @@ class Call:
         if self._hold:
             self._hold.let_go()
 
-    async def find(self, patience: float | None = None) -> Metered[Any] | None:
+    async def find(self, patience: float | None = None) -> Cached[Any] | None:
         """A stored answer, or an identical call's if that comes within `patience` seconds.
 
         None means that this call goes live.
@@ -270,7 +270,7 @@ class Call:
                 if paid.cache.status is CacheStatus.HIT:
                     self._tally.saved.add(paid.cache.saved)
 
-    async def finish(self, answer: Answer, format: AnswerFormat = "text") -> Metered[Any]:
+    async def finish(self, answer: Answer, format: AnswerFormat = "text") -> Cached[Any]:
         """Stores the answer, if it may be, and returns the one that a replay will give."""
         key = self.key
         if key is None:
@@ -294,7 +294,7 @@ class Call:
             return self.finish_unstored(earlier.response, "another caller's answer came first")
         return self.finish_unstored(answer, None)
 
-    def finish_unstored(self, answer: Any, reason: str | None) -> Metered[Any]:
+    def finish_unstored(self, answer: Any, reason: str | None) -> Cached[Any]:
         """Counts the call and gives its outcome, writing nothing."""
         status, tally = self.status, self._tally
         with LOCK:
@@ -305,7 +305,7 @@ class Call:
                 tally.bypasses[self.bypass] += 1
             elif reason:
                 tally.not_stored[reason] += 1
-        return Metered(answer, self._paid, CacheOutcome(status, self.key, self._saved, reason))
+        return Cached(answer, self._paid, CacheOutcome(status, self.key, self._saved, reason))
 
     def _entry(self, key: LmCacheKey, answer: Answer, format: AnswerFormat) -> LmCacheEntry:
         question = self._question

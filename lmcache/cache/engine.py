@@ -23,7 +23,7 @@ from lmcache.cache.errors import UncacheableError
 from lmcache.cache.key import KeyDraft, LmCacheKey, finish_key
 from lmcache.cache.ledger import Ledger
 from lmcache.cache.limiter import Limiter
-from lmcache.cache.outcome import CacheOutcome, CacheStatus
+from lmcache.cache.outcome import Cached, CacheOutcome, CacheStatus
 from lmcache.cache.pacing import STEPS_PER_TURN, pacer
 from lmcache.cache.policy import CACHE_ONLY, NEVER, READ_WRITE, READS, WRITES, LmCachePolicy
 from lmcache.cache.process import LOCK
@@ -31,7 +31,7 @@ from lmcache.cache.question import Meter, Question
 from lmcache.cache.repeats import SampleNumbers, collapses, sample_of
 from lmcache.cache.scope import Ambient, ambient
 from lmcache.cache.store import LmCacheStore
-from lmcache.lm.cost import Cost, Metered
+from lmcache.lm.cost import Cost
 
 OnError = Literal["warn", "raise"]
 Repeats = Literal["same", "distinct"]
@@ -76,7 +76,7 @@ class Engine:
 
     def start(
         self, question: Question, policy: LmCachePolicy | str | None = None, *, on_loop: bool = True
-    ) -> Metered[Any] | Call:
+    ) -> Cached[Any] | Call:
         """A hit, if one is at hand, or else the rest of the call. It waits for nothing."""
         around = ambient.get()
         policy = self._policy_for(policy, around)
@@ -147,7 +147,7 @@ class Engine:
         role: str | None,
         *,
         collapsed: bool,
-    ) -> Metered[Any]:
+    ) -> Cached[Any]:
         tally, saved = self.ledger.tally(role), entry.cost
         with LOCK:
             tally.hits += 1
@@ -156,4 +156,4 @@ class Engine:
             self.access.count_hit(key)
         if collapsed:
             collapses.warn(self.access.place)
-        return Metered(entry.response, self._free, CacheOutcome(_HIT, key, saved))
+        return Cached(entry.response, self._free, CacheOutcome(_HIT, key, saved))

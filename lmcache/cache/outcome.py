@@ -1,10 +1,11 @@
 """What the cache did with one call."""
 
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from lmcache.cache.key import LmCacheKey
-from lmcache.lm.cost import Cost
+from lmcache.lm.cost import Cost, Metered, T_co
 
 
 class CacheStatus(StrEnum):
@@ -21,3 +22,15 @@ class CacheOutcome(NamedTuple):
     key: LmCacheKey | None
     saved: Cost
     reason: str | None = None
+
+
+if TYPE_CHECKING:
+
+    @dataclass(frozen=True)
+    class Cached(Metered[T_co]):
+        """Tells type checkers that a cache's own result always has its outcome."""
+
+        cache: CacheOutcome
+
+else:
+    Cached = Metered

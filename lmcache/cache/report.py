@@ -68,13 +68,14 @@ def _cells(cost: Cost, unpriced: int) -> tuple[str, ...]:
 
 
 def _notes(role: RoleReport) -> list[str]:
+    unpriced = role.unpriced_calls + role.unpriced_hits
     counted = {
         "refreshed": role.refreshed,
         **{f"bypassed ({printable(why)})": count for why, count in role.bypasses.items()},
         **{f"not stored ({printable(why)})": count for why, count in role.not_stored.items()},
         "failed or cancelled": role.failed,
         "store fault" if role.store_faults == 1 else "store faults": role.store_faults,
-        "with no known price": role.unpriced_calls + role.unpriced_hits,
+        f"call{'' if unpriced == 1 else 's'} with no known price": unpriced,
     }
     return [f"{count:,} {what}" for what, count in counted.items() if count]
 

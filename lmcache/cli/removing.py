@@ -63,6 +63,8 @@ def prune(
     with opened(store) as cache:
         plan = asyncio.run(plan_prune(cache, Filter(provider, model, role), keep_last, age, size))
         _ask_and_remove(plan, dry_run=dry_run, yes=yes, as_json=as_json)
+    if (keep_last, age, size) == (None, None, None) and not as_json:
+        terminal.note("With no bound, the newest 500 under 7 days stay; --keep-last 0 spares none.")
 
 
 def clear(

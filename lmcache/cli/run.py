@@ -104,6 +104,6 @@ def _print_summary(proxy: "Proxy") -> None:
     if proxy.first_refusal:
         lines = map(printable, proxy.first_refusal.split("\n"))
         parts.append("the first call that was refused:\n  " + "\n  ".join(lines))
-    opening = "lmcache:\n" if report.roles else "lmcache: "
+    opening = "\nlmcache:\n" if report.roles else "lmcache: "
     with suppress(OSError):  # With the terminal or the pipe gone, the exit status still counts.
         print(opening + "\n".join(parts), file=sys.stderr, flush=True)

@@ -21,7 +21,6 @@ class Reader(ABC):
         self.is_finished = self.has_failed = False
         self.usage: TokenUsage | None = None
         self.model: str | None = None
-        self._request_body = request_body
 
     @abstractmethod
     def read_reply(self, reply: Json) -> None: ...

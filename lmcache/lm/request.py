@@ -1,19 +1,20 @@
 """What is asked of a model."""
 
 import math
-from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from lmcache.lm.frozen import EMPTY, FiniteJsonObject, FrozenDict
+from lmcache.lm.hints import HintingValue
 from lmcache.lm.messages import Message
 from lmcache.lm.value import Value, shared
 
 TOOL_CHOICE_MODES = ("auto", "none", "required")
 
 
-class SamplingOptions(Value):
+class SamplingOptions(HintingValue):
     """An option left unset is not sent, so the provider's default applies."""
 
     temperature: float | None = None
@@ -76,7 +77,7 @@ class LmContinuation(Value):
     covered_digest: str | None = None
 
 
-class LmRequest(Value):
+class LmRequest(HintingValue):
     """`tool_choice` is "auto", "none", "required" or the name of one of `tools`."""
 
     model: str
@@ -90,6 +91,22 @@ class LmRequest(Value):
     provider_hints: ProviderHints = Field(default_factory=shared(ProviderHints))
     continuation: LmContinuation | None = None
     sample: int = Field(default=0, ge=0)
+
+    if TYPE_CHECKING:  # What pydantic converts.
+
+        def __init__(
+            self,
+            *,
+            model: str,
+            messages: Sequence[Message | Mapping[str, Any]],
+            sampling: SamplingOptions | Mapping[str, Any] = ...,
+            output: TextOutput | JsonObjectOutput | JsonSchemaOutput = ...,
+            tools: Sequence[Tool | Mapping[str, Any]] = (),
+            tool_choice: str = "auto",
+            provider_hints: ProviderHints | Mapping[str, Any] = ...,
+            continuation: LmContinuation | None = None,
+            sample: int = 0,
+        ) -> None: ...
 
     @model_validator(mode="after")
     def _answerable(self) -> Self:

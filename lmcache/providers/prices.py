@@ -12,6 +12,7 @@ from lmcache.lm.value import Value
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
+Dollars = Decimal | float | str
 _PerMillion = Annotated[Decimal, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -22,6 +23,17 @@ class Price(Value):
     output: _PerMillion
     cached_input: _PerMillion | None = None
     cache_write: _PerMillion | None = None
+
+    if TYPE_CHECKING:  # What pydantic converts.
+
+        def __init__(
+            self,
+            *,
+            input: Dollars,
+            output: Dollars,
+            cached_input: Dollars | None = None,
+            cache_write: Dollars | None = None,
+        ) -> None: ...
 
     def usd(self, usage: TokenUsage) -> Decimal:
         read, written = usage.cached_input_tokens, usage.cache_write_tokens

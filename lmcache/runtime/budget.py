@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Mapping
 from decimal import Decimal
+from typing import TYPE_CHECKING
 
 from pydantic import Field
 
@@ -15,7 +16,7 @@ from lmcache.lm.cost import Cost
 from lmcache.lm.errors import LmError
 from lmcache.lm.response import TokenUsage
 from lmcache.lm.value import Value
-from lmcache.providers.prices import Price, listed_usd
+from lmcache.providers.prices import Dollars, Price, listed_usd
 
 # One reply may lack its usage by accident, as when it is cut off.
 _UNCOUNTED_REPLIES = 3
@@ -35,6 +36,16 @@ class Budget(Value):
     usd: Decimal | None = Field(default=None, ge=0)
     llm_calls: int | None = Field(default=None, ge=0)
     tokens: int | None = Field(default=None, ge=0)
+
+    if TYPE_CHECKING:  # What pydantic converts.
+
+        def __init__(
+            self,
+            *,
+            usd: Dollars | None = None,
+            llm_calls: int | None = None,
+            tokens: int | None = None,
+        ) -> None: ...
 
 
 class BudgetMeter:

@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from lmcache.cache.entry import Answer, AnswerFormat
+from lmcache.cache.outcome import Cached
 from lmcache.cache.question import LmQuestion
 from lmcache.lm.cost import Metered
 from lmcache.lm.errors import LmError
@@ -53,7 +54,7 @@ class Parser(Generic[M]):
         except Exception as error:  # A validator's own bug must not cost the paid answer.
             return f"{type(error).__name__}: {error}"
 
-    def typed(self, result: Metered[LmResponse]) -> Metered[M]:
+    def typed(self, result: Cached[LmResponse]) -> Cached[M]:
         value = self.read(result.value)
         if isinstance(value, str):
             text = result.value.text
@@ -63,7 +64,7 @@ class Parser(Generic[M]):
                 "the policy refresh asks again",
                 result=result,
             )
-        return Metered(value, result.cost, result.cache)
+        return Cached(value, result.cost, result.cache)
 
 
 def ask_again(request: LmRequest, invalid: LmResponse, problem: str) -> LmRequest:

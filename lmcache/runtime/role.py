@@ -10,9 +10,9 @@ from pydantic import BaseModel
 from lmcache.cache.cached_lm import Accept, BaseCachedLm
 from lmcache.cache.call import Call
 from lmcache.cache.engine import Engine, Repeats
+from lmcache.cache.outcome import Cached
 from lmcache.cache.policy import LmCachePolicy
 from lmcache.cache.question import LmQuestion
-from lmcache.lm.cost import Metered
 from lmcache.lm.errors import LmError
 from lmcache.lm.messages import Message
 from lmcache.lm.protocol import Lm
@@ -93,7 +93,7 @@ class RoleLm(BaseCachedLm[Prompt]):
         policy: LmCachePolicy | str | None = None,
         *,
         attempts: int = 3,
-    ) -> Metered[M]:
+    ) -> Cached[M]:
         """The answer as a `kind`, asked for up to `attempts` times. Raises ParseError after that.
 
         The attempts are one call to the cache, so a rerun is one hit, on the value or the error.

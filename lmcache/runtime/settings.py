@@ -74,6 +74,7 @@ def load_settings(
     *, policy: LmCachePolicy | str | None = None, enabled: bool | None = None
 ) -> Settings:
     """Raises ValueError, naming the source, the value and the fix."""
+    _refuse_misspelt_variables()
     path, in_file = _read_file()
     file = _layer(in_file, lambda name: f"{name} in {path}")
     variables = {name: os.environ.get(_variable(name), "").strip() for name in _EXPECTED}
@@ -106,6 +107,15 @@ def load_settings(
 
 def _variable(name: str) -> str:
     return f"LMCACHE_{name.upper()}"
+
+
+def _refuse_misspelt_variables() -> None:
+    """Only near misses: the other project of this name has variables with the same prefix."""
+    for variable in os.environ:
+        name = variable.removeprefix("LMCACHE_").lower()
+        if variable.startswith("LMCACHE_") and name not in _EXPECTED:
+            for meant in difflib.get_close_matches(name, _EXPECTED, 1, cutoff=0.8):
+                raise ValueError(f"unknown setting {variable}; use {_variable(meant)}")
 
 
 def _layer(values: Mapping[str, Any], source: Callable[[str], str]) -> _Layer:
@@ -153,5 +163,6 @@ def _open(store: PathLike, base: Path, options: StoreOptions) -> BaseStore:
     if store == "memory:" or url_scheme(store):
         return open_store(store, **options)
     if not any(mark in store for mark in ("/", os.sep, ".")):
-        raise ValueError(f"store is {store!r}; {_EXPECTED['store']}, such as ./{store}")
+        fix = 'use "memory:"' if store == "memory" else f"{_EXPECTED['store']}, such as ./{store}"
+        raise ValueError(f"store is {store!r}; {fix}")
     return open_store(base / os.path.expanduser(store), **options)

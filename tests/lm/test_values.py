@@ -135,3 +135,19 @@ def test_a_request_survives_being_plain_data(request):
 @given(strategies.responses)
 def test_a_response_survives_being_plain_data(response):
     assert repr(LmResponse.model_validate(to_data(response))) == repr(response)
+
+
+@pytest.mark.parametrize(
+    ("fields", "hint"),
+    [
+        ({"temperature": 0}, "sampling=SamplingOptions"),
+        ({"sampling": {"max_tokens": 5}}, "max_output_tokens"),
+        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "use Tool"),
+        ({"messages": [{"role": "tool", "tool_call_id": "1", "content": ""}]}, "Message.tool"),
+        ({"messages": [{"role": "assistant", "content": None, "tool_calls": []}]}, "ToolCall"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "use Image"),
+    ],
+)
+def test_a_providers_own_spelling_is_answered_with_ours(fields, hint):
+    with pytest.raises(ValueError, match=f"is unknown here; .*{hint}"):
+        ask(**fields)

@@ -131,7 +131,9 @@ async def test_the_report_counts_each_role():
         "$0.0000",
         "$0.0120+",
     ]
-    assert "judge: 1 bypassed (policy never)" in lines and "judge: 1 with no known price" in lines
+    assert (
+        "judge: 1 bypassed (policy never)" in lines and "judge: 1 call with no known price" in lines
+    )
 
 
 def test_a_roles_name_is_printed_as_text():

@@ -7,7 +7,7 @@ import pytest
 
 import lmcache
 from lmcache import CacheMissError, Role, Runtime
-from tests.helpers import counting_lm, files_under
+from tests.helpers import counting_lm, files_under, run_python
 
 
 def runtime(role_policy=None, **options):
@@ -144,3 +144,25 @@ def test_a_bad_variable_is_named(monkeypatch):
     monkeypatch.setenv("LMCACHE_TTL_DAYS", "7d")
     with pytest.raises(ValueError, match="LMCACHE_TTL_DAYS is '7d'; use a number of days"):
         runtime()
+
+
+def test_a_misspelt_variable_is_an_error_and_another_projects_is_not(monkeypatch):
+    monkeypatch.setenv("LMCACHE_CACHE_POLICY", "LRU")
+    runtime()
+    monkeypatch.setenv("LMCACHE_POLCY", "cache-only")
+    with pytest.raises(ValueError, match="unknown setting LMCACHE_POLCY; use LMCACHE_POLICY"):
+        runtime()
+
+
+def test_a_bare_cache_warns_once_that_it_is_not_offline():
+    code = """
+        import logging
+        logging.basicConfig(stream=sys.stdout)
+        os.environ["LMCACHE_POLICY"] = "cache-only"
+        CachedLm(counting_lm(), InMemoryLmCache(), "cache-only")
+        print("offline")
+        for _ in range(2):
+            CachedLm(counting_lm(), InMemoryLmCache())
+    """
+    offline, warning = run_python(code).splitlines()
+    assert offline == "offline" and "does not read settings" in warning
