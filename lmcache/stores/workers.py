@@ -13,6 +13,7 @@ from lmcache.cache.process import LOCK, on_fork, owner
 T = TypeVar("T")
 
 _IDLE_SECONDS = 2.0
+_DELIVERIES_PER_TURN = 8  # Each wakes a call, which then has work to do on the loop.
 
 
 class _Pool:
@@ -113,7 +114,9 @@ class Lane:
 
 def _deliver(batch: list[_Done]) -> None:
     with LOCK:
-        taken, batch[:] = batch[:], []
+        taken, batch[:] = batch[:_DELIVERIES_PER_TURN], batch[_DELIVERIES_PER_TURN:]
+        if batch:
+            asyncio.get_running_loop().call_soon(_deliver, batch)
     for future, settle, outcome in taken:
         if not future.cancelled():
             settle(outcome)
