@@ -26,6 +26,7 @@ class Exchange:
         self.spoke = False  # Whether the caller has been given a delta.
         self.lost_history = False  # Whether the server passed over the continuation.
         self._api = api
+        self._task = asyncio.current_task()
         self._unconfirmed = continued
         self._assembler = api.assembler()
         self._events = SseDecoder()
@@ -93,7 +94,8 @@ class Exchange:
     async def aclose(self) -> None:
         if self.http is None:
             return
-        if self._chunks and self.reply is not None:
+        # In another task, the loop is clearing up a forgotten stream, and may be about to close.
+        if self._chunks and self.reply is not None and asyncio.current_task() is self._task:
             # Only a reply that is read to its end leaves its connection fit for the next call.
             with suppress(Exception):
                 async with asyncio.timeout(_DRAIN_SECONDS):
