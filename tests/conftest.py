@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from lmcache import InMemoryLmCache, open_store
-from lmcache.cache.repeats import collapses
+from lmcache.cache.engine.samples import collapses
 from tests.redis_server import RedisServer, server_program
 
 settings.register_profile(

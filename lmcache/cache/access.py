@@ -7,10 +7,10 @@ from typing import Any, cast
 
 from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.errors import LmCacheError
-from lmcache.cache.key import LmCacheKey
-from lmcache.cache.process import LOCK
-from lmcache.cache.report import printable
+from lmcache.cache.keys.key import LmCacheKey
 from lmcache.cache.store import CoordinatedStore, LmCacheStore
+from lmcache.support.process import LOCK
+from lmcache.support.text import printable
 
 logger = logging.getLogger("lmcache")
 

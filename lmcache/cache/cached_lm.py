@@ -9,14 +9,13 @@ from contextlib import aclosing, suppress
 from functools import cache
 from typing import Generic, TypeVar, cast
 
-from lmcache.cache.call import Call
-from lmcache.cache.engine import Engine, OnError, Repeats
+from lmcache.cache.engine.call import Call
+from lmcache.cache.engine.engine import Engine, OnError, Repeats
 from lmcache.cache.entry import AnswerFormat
-from lmcache.cache.key import LmCacheKey
-from lmcache.cache.loops import run_sync
+from lmcache.cache.keys.key import LmCacheKey
+from lmcache.cache.lm_question import LmQuestion, logger
 from lmcache.cache.outcome import Cached
 from lmcache.cache.policy import LmCachePolicy
-from lmcache.cache.question import LmQuestion, logger
 from lmcache.cache.report import Report
 from lmcache.cache.store import LmCacheStore
 from lmcache.lm.cost import Metered
@@ -25,6 +24,7 @@ from lmcache.lm.protocol import Lm, StreamingLm
 from lmcache.lm.request import LmRequest, TextOutput
 from lmcache.lm.response import LmResponse
 from lmcache.lm.stream import StreamEvent, replay
+from lmcache.support.tasks import run_sync
 
 R = TypeVar("R")
 Accept = Callable[[LmResponse], bool]

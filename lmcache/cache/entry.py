@@ -8,15 +8,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, AwareDatetime, Field, PlainValidator, ValidationError
 from pydantic_core import to_jsonable_python
 
-from lmcache.cache import jsontext
 from lmcache.cache.errors import DamagedEntryError, NewerEntryError, UncacheableError
-from lmcache.cache.key import KEY_PATTERN, LmCacheKey
+from lmcache.cache.keys.key import KEY_PATTERN, LmCacheKey
 from lmcache.cache.limits import MAX_DEPTH, MAX_ENTRY_BYTES, MAX_TTL
 from lmcache.lm.cost import Cost
 from lmcache.lm.frozen import EMPTY, JsonObject, freeze, nests_deeper
 from lmcache.lm.request import LmRequest
 from lmcache.lm.response import LmResponse, TokenUsage
 from lmcache.lm.value import Value, shared, to_data
+from lmcache.support import jsontext
 
 ENTRY_VERSION = 1
 AnswerFormat = Literal["text", "json", "fallback"]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from lmcache.lm.cost import Cost
+from lmcache.support.text import printable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,11 +55,6 @@ class Report:
             for row in rows
         ]
         return "\n".join(lines + [f"{name}: {note}" for name, r in named for note in _notes(r)])
-
-
-def printable(text: str) -> str:
-    """`text` on one line, with nothing in it that a terminal would act on."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def _cells(cost: Cost, unpriced: int) -> tuple[str, ...]:

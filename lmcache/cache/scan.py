@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.errors import DamagedEntryError, LmCacheError, NewerEntryError
-from lmcache.cache.key import LmCacheKey
+from lmcache.cache.keys.key import LmCacheKey
 from lmcache.cache.store import ManagedStore
 
 _KEYS_PER_BATCH = 500

@@ -10,13 +10,13 @@ from typing import Annotated, Any
 import typer
 
 from lmcache import manage
-from lmcache.cache.diff import shared_start
 from lmcache.cache.entry import HttpResponse, LmCacheEntry
-from lmcache.cache.report import printable
+from lmcache.cache.explain.diff import shared_start
 from lmcache.cli import terminal, units
 from lmcache.cli.opening import opened
 from lmcache.cli.options import JsonOption, ModelOption, ProviderOption, RoleOption, StoreOption
 from lmcache.manage import readable
+from lmcache.support.text import printable
 
 _LISTED = 20
 _PREVIEW = 300

@@ -9,10 +9,10 @@ from typing import Annotated
 import typer
 
 from lmcache.cache.errors import LmCacheError
-from lmcache.cache.report import printable
 from lmcache.cli import looking, moving, removing, run, serve, stats
 from lmcache.cli.options import StoreOption
 from lmcache.lm.errors import LmError
+from lmcache.support.text import printable
 
 _INTERRUPTED = 130
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from lmcache.runtime.settings import load_settings
 from lmcache.stores.base import BaseStore
 from lmcache.stores.memory import InMemoryLmCache
-from lmcache.stores.sqlite import FILE_NAME
+from lmcache.stores.sqlite.store import FILE_NAME
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from lmcache.cli.options import StoreOption
 from lmcache.cli.serve import IgnoreHeaderOption, NamespaceOption, PolicyOption, RepeatsOption
 
 if TYPE_CHECKING:
-    from lmcache.http.proxy import Proxy
+    from lmcache.http.proxy.app import Proxy
     from lmcache.runtime.budget import Budget
 
 _NO_CALL = (
@@ -40,15 +40,17 @@ def run(
     ignore_header: IgnoreHeaderOption = None,
 ) -> None:
     """Run a program in any language with its model calls cached, and say what they cost."""
-    from lmcache.http.server import ProxyServer  # First: it names the extra if that is missing.
+    from lmcache.http.proxy.server import (
+        ProxyServer,  # First: it names the extra if that is missing.
+    )
 
     # isort: split
-    from lmcache.cache.engine import Engine
+    from lmcache.cache.engine.engine import Engine
     from lmcache.cache.policy import CACHE_ONLY
     from lmcache.cli.run_child import CannotStart, run_child
     from lmcache.cli.run_environment import Redirection
     from lmcache.http.meter import CommandMeter
-    from lmcache.http.proxy import Proxy
+    from lmcache.http.proxy.app import Proxy
     from lmcache.http.transport import CachingTransport
     from lmcache.runtime.settings import load_settings
 
@@ -92,8 +94,8 @@ def _budget(dollars: str | None) -> "Budget | None":
 
 
 def _print_summary(proxy: "Proxy") -> None:
-    from lmcache.cache.report import printable
     from lmcache.http.question import NOT_A_CALL
+    from lmcache.support.text import printable
 
     report = proxy.transport.report()
     total = report.total

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import httpx2
 
-from lmcache.http.upstreams import BUILT_IN, parse_url, path_of
+from lmcache.http.proxy.upstreams import BUILT_IN, parse_url, path_of
 
 
 class _Provider(NamedTuple):

@@ -52,12 +52,14 @@ def serve(
     ignore_header: IgnoreHeaderOption = None,
 ) -> None:
     """Run a caching proxy on this machine, for clients in any language."""
-    from lmcache.http.server import ProxyServer  # First: it names the extra if that is missing.
+    from lmcache.http.proxy.server import (
+        ProxyServer,  # First: it names the extra if that is missing.
+    )
 
     # isort: split
-    from lmcache.http.proxy import Proxy
+    from lmcache.http.proxy.app import Proxy
+    from lmcache.http.proxy.upstreams import parse_upstreams, shown
     from lmcache.http.transport import CachingTransport
-    from lmcache.http.upstreams import parse_upstreams, shown
 
     upstreams = parse_upstreams(upstream or ())
     transport = CachingTransport(

@@ -11,9 +11,9 @@ from decimal import Decimal
 
 from rich.cells import cell_len, set_cell_size
 
-from lmcache.cache.report import printable
 from lmcache.lm.cost import Cost
 from lmcache.manage.catalog import Progress
+from lmcache.support.text import printable
 
 
 def width() -> int:

@@ -10,8 +10,8 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import parse_qsl, quote
 
-from lmcache.cache.record import digest
-from lmcache.providers.credentials import is_credential_header, is_credential_parameter
+from lmcache.cache.keys.record import digest
+from lmcache.wire.credentials import is_credential_header, is_credential_parameter
 
 CONTROL_PREFIX = "x-lmcache-"
 

@@ -7,8 +7,8 @@ all else as it is: a field that it has never heard of is keyed like any other.
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from lmcache.cache.encoding import CallPosition, InOrder
-from lmcache.cache.key import call_positions
+from lmcache.cache.keys.encoding import CallPosition, InOrder
+from lmcache.cache.keys.key import call_positions
 from lmcache.providers.wire import Json, as_objects
 
 _SAMPLING = frozenset(

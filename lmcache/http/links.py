@@ -10,11 +10,14 @@ from typing import Any, Protocol, TypeVar
 
 import httpx2
 
-from lmcache.cache.loops import run_sync
 from lmcache.http.pools import Pools
+from lmcache.support.tasks import run_sync
 
 T = TypeVar("T")
 NextChunk = Callable[[], Awaitable[bytes | None]]
+
+UPSTREAM = "lmcache_upstream"
+"""A request's extension: the httpx2 transport that is to carry this one call, if it goes live."""
 
 # As the SDKs' own clients have them.
 _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
@@ -67,6 +70,9 @@ class BlockingLink:
         return request.read()
 
     async def send(self, request: httpx2.Request) -> httpx2.Response:
+        if own := request.extensions.get(UPSTREAM):
+            response: httpx2.Response = own.handle_request(request)
+            return response
         with self._pools.sending(None) as pool:
             return pool.watched(pool.client.send(request, stream=True))
 
@@ -107,6 +113,9 @@ class AsyncLink:
         return await request.aread()
 
     async def send(self, request: httpx2.Request) -> httpx2.Response:
+        if own := request.extensions.get(UPSTREAM):
+            response: httpx2.Response = await own.handle_async_request(request)
+            return response
         with self._pools.sending(asyncio.get_running_loop()) as pool:
             return pool.watched(await pool.client.send(request, stream=True))
 

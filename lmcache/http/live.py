@@ -6,7 +6,7 @@ from typing import Any
 
 import httpx2
 
-from lmcache.cache.call import Call
+from lmcache.cache.engine.call import Call
 from lmcache.cache.entry import HttpResponse
 from lmcache.cache.outcome import CacheStatus
 from lmcache.http.envelope import CONTROL_PREFIX
@@ -91,7 +91,9 @@ class _Relay(httpx2.SyncByteStream, httpx2.AsyncByteStream):
             return replay(result.value, call.status, call.key)
         response = self._carrying(httpx2.ByteStream(body))
         response.headers["content-length"] = str(len(body))
-        return marked(response, call.status, call.key, result.cache and result.cache.reason)
+        return marked(
+            response, call.status, call.key, result.cache.reason if result.cache else None
+        )
 
     def _carrying(self, body: "httpx2.ByteStream | _Relay") -> httpx2.Response:
         upstream = self._upstream

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from lmcache.cache.question import Question
+from lmcache.cache.engine.question import Question
 from lmcache.http import apis
 from lmcache.http.question import NOT_EVENTS, HttpQuestion
-from lmcache.providers.prices import Price
 from lmcache.providers.wire import as_object
 from lmcache.runtime.budget import Budget, BudgetExceededError, BudgetMeter
+from lmcache.wire.prices import Price
 
 
 class HttpMeter(BudgetMeter):

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import httpx2
 
-from lmcache.cache.process import LOCK, owner
+from lmcache.support.process import LOCK, process_id
 
 C = TypeVar("C")
 Loop = asyncio.AbstractEventLoop | None
@@ -38,11 +38,11 @@ class Pools(Generic[C]):
     def is_inherited(self) -> bool:
         """Whether all were opened by a process that forked this one."""
         with LOCK:
-            return bool(self._pools) and all(opener != owner() for opener, _ in self._pools)
+            return bool(self._pools) and all(opener != process_id() for opener, _ in self._pools)
 
     @contextmanager
     def sending(self, loop: Loop) -> Iterator[Pool[C]]:
-        place = (owner(), loop)
+        place = (process_id(), loop)
         with LOCK:
             if pool := self._pools.get(place):
                 pool.sending += 1
@@ -61,10 +61,10 @@ class Pools(Generic[C]):
     def take_if_idle(self, loop: Loop) -> C | None:
         """Several clients may share a transport, and one that closes must spare the others."""
         with LOCK:
-            pool = self._pools.get((owner(), loop))
+            pool = self._pools.get((process_id(), loop))
             if not pool or pool.sending or not all(each.is_closed for each in pool.responses):
                 return None
-            return self._pools.pop((owner(), loop)).client
+            return self._pools.pop((process_id(), loop)).client
 
 
 def _has_closed(loop: Loop) -> bool:

@@ -10,9 +10,9 @@ from pydantic_core import from_json
 
 from lmcache.cache.entry import Answer, AnswerFormat, HttpResponse
 from lmcache.cache.errors import UncacheableError
-from lmcache.cache.key import KeyDraft, draft_for_json
+from lmcache.cache.keys.key import KeyDraft, draft_for_json
+from lmcache.cache.keys.record import Record, redact
 from lmcache.cache.policy import LmCachePolicy
-from lmcache.cache.record import Record, redact
 from lmcache.http import apis
 from lmcache.http.credentials import credentials_of, hidden
 from lmcache.http.envelope import address_of, keyed_headers, shown_headers
@@ -113,6 +113,9 @@ class HttpQuestion:
 
     def credentials(self) -> list[str]:
         return credentials_of(self.request, self.address, self.body)
+
+    def why_unstorable(self, answer: Answer) -> str | None:
+        return None
 
     def accepts(self, answer: Answer, format: AnswerFormat) -> bool:
         return type(answer) is HttpResponse

@@ -5,12 +5,12 @@ import json
 import httpx2
 
 from lmcache.cache.entry import HttpResponse
-from lmcache.cache.record import redact
+from lmcache.cache.keys.record import redact
 from lmcache.http import apis
 from lmcache.http.question import HttpQuestion
 from lmcache.lm.response import TokenUsage
-from lmcache.providers.sse import SseDecoder
 from lmcache.providers.wire import BadReply, Json, as_object, read_json
+from lmcache.wire.sse import SseDecoder
 
 _KEPT_HEADERS = ("content-type", "request-id", "x-request-id", "openai-model", "openai-version")
 # The fields in which the Responses API gives the request back.

@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from lmcache.lm.errors import missing_extra
+from lmcache.support.extras import missing_extra
 
 try:
     import httpx2
 except ImportError:
     raise missing_extra("proxy", "the HTTP transport") from None
 
-from lmcache.cache.call import Call
-from lmcache.cache.engine import Engine, OnError, Repeats
+from lmcache.cache.engine.call import Call
+from lmcache.cache.engine.context import scope
+from lmcache.cache.engine.engine import Engine, OnError, Repeats
 from lmcache.cache.errors import CacheMissError, LmCacheFailure
 from lmcache.cache.outcome import CacheStatus
 from lmcache.cache.policy import LmCachePolicy
 from lmcache.cache.report import Report
-from lmcache.cache.scope import scope
 from lmcache.cache.store import LmCacheStore
 from lmcache.http.links import AsyncLink, BlockingLink, Link, drive
 from lmcache.http.live import go_live
@@ -24,10 +24,10 @@ from lmcache.http.meter import HttpMeter
 from lmcache.http.question import HttpQuestion
 from lmcache.http.replies import marked, refusal, replay
 from lmcache.lm.cost import Metered
-from lmcache.providers.prices import Price
 from lmcache.runtime.budget import Budget, BudgetExceededError
 from lmcache.runtime.settings import load_settings
 from lmcache.stores.disk import PathLike
+from lmcache.wire.prices import Price
 
 Inner = httpx2.BaseTransport | httpx2.AsyncBaseTransport
 
@@ -160,4 +160,4 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
 
 
 def _hit(found: Metered[Any]) -> httpx2.Response:
-    return replay(found.value, CacheStatus.HIT, found.cache and found.cache.key)
+    return replay(found.value, CacheStatus.HIT, found.cache.key if found.cache else None)

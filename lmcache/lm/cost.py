@@ -5,15 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from pydantic import Field, NonNegativeInt
 
 from lmcache.lm.response import TokenUsage
 from lmcache.lm.value import Value
-
-if TYPE_CHECKING:
-    from lmcache.cache.outcome import CacheOutcome
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -57,10 +54,26 @@ def one_call(usage: TokenUsage, seconds: float, usd: Decimal | None = None) -> C
     )
 
 
+class Outcome(Protocol):
+    """What a cache says of a call. Its own results are typed more closely."""
+
+    @property
+    def status(self) -> str: ...
+
+    @property
+    def key(self) -> Any: ...
+
+    @property
+    def saved(self) -> Cost: ...
+
+    @property
+    def reason(self) -> str | None: ...
+
+
 @dataclass(frozen=True)
 class Metered(Generic[T_co]):
     """A value and what this call paid for it. `cache` is None unless a cache was asked."""
 
     value: T_co
     cost: Cost
-    cache: CacheOutcome | None = None
+    cache: Outcome | None = None

@@ -1,6 +1,6 @@
 """Looking inside a store, and changing what it holds. See docs/cli.md."""
 
-from lmcache.cache.diff_text import Difference
+from lmcache.cache.explain.diff_text import Difference
 from lmcache.manage.browse import Explanation, list_entries, read_entry, why
 from lmcache.manage.counting import Stats, StatsGroup, Verification, stats, verify
 from lmcache.manage.removal import Removal, clear, prune, remove

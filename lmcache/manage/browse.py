@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from datetime import timedelta
 from math import inf
 
-from lmcache.cache.diff import shared_start
-from lmcache.cache.diff_text import Difference
 from lmcache.cache.entry import LmCacheEntry
-from lmcache.cache.key import LmCacheKey
-from lmcache.cache.nearest import Search, find_nearest
+from lmcache.cache.explain.diff import shared_start
+from lmcache.cache.explain.diff_text import Difference
+from lmcache.cache.explain.nearest import Search, find_nearest
+from lmcache.cache.keys.key import LmCacheKey
 from lmcache.cache.scan import read_many
 from lmcache.cache.store import LmCacheStore
 from lmcache.manage import readable

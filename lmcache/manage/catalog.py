@@ -6,7 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from lmcache.cache.entry import LmCacheEntry, dump_entry
-from lmcache.cache.key import LmCacheKey
+from lmcache.cache.keys.key import LmCacheKey
 from lmcache.cache.scan import Found, key_batches, read_many
 from lmcache.cache.store import ManagedStore
 from lmcache.manage.totals import Row, Totals

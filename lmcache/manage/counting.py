@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import reduce
 
 from lmcache.cache.errors import NewerEntryError
-from lmcache.cache.key import LmCacheKey
+from lmcache.cache.keys.key import LmCacheKey
 from lmcache.cache.scan import scan
 from lmcache.cache.store import LmCacheStore
 from lmcache.lm.cost import Cost

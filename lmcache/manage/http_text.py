@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from lmcache.cache.entry import HttpResponse
-from lmcache.providers.sse import SseDecoder
 from lmcache.providers.wire import BadReply, Json, as_object, as_objects, as_text, read_json
+from lmcache.wire.sse import SseDecoder
 
 _Piece = tuple[str, str]  # Which choice it belongs to, and text to add to it.
 # Marks where a tool call begins, since a stream does not say where its arguments end.

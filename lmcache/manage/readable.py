@@ -4,7 +4,7 @@ import json
 from typing import Any, NamedTuple
 
 from lmcache.cache.entry import HttpResponse, LmCacheEntry
-from lmcache.cache.record import DIGESTS_ONLY, fields_of, turns_field
+from lmcache.cache.keys.record import DIGESTS_ONLY, fields_of, turns_field
 from lmcache.lm.value import to_data
 from lmcache.manage.http_text import answer_text
 

@@ -7,7 +7,7 @@ from itertools import accumulate
 from math import inf
 
 from lmcache.cache.errors import NewerEntryError
-from lmcache.cache.key import LmCacheKey
+from lmcache.cache.keys.key import LmCacheKey
 from lmcache.cache.scan import read_many
 from lmcache.cache.store import LmCacheStore
 from lmcache.lm.cost import Cost

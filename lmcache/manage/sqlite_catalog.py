@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from math import inf
 from typing import Any, TypeVar
 
-from lmcache.cache.key import LmCacheKey
+from lmcache.cache.keys.key import LmCacheKey
 from lmcache.cache.store import LmCacheStore, ManagedStore
 from lmcache.manage.catalog import BuiltInCatalog, Catalog, Filter, Inventory
 from lmcache.manage.totals import Row, Sum, Totals
 from lmcache.stores.base import BaseStore
-from lmcache.stores.sqlite import SqliteLmCache, label
-from lmcache.stores.sqlite_upkeep import used_bytes
+from lmcache.stores.sqlite.store import SqliteLmCache, label
+from lmcache.stores.sqlite.upkeep import used_bytes
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from lmcache.cache.entry import LmCacheEntry
-from lmcache.cache.key import LmCacheKey
+from lmcache.cache.keys.key import LmCacheKey
 from lmcache.lm.cost import Cost
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from lmcache.cache.entry import LmCacheEntry, dump_entry
 from lmcache.cache.errors import DamagedEntryError, LmCacheError, NewerEntryError
-from lmcache.cache.key import LmCacheKey
+from lmcache.cache.keys.key import LmCacheKey
 from lmcache.cache.scan import Found, read_many, scan
 from lmcache.cache.store import LmCacheStore
 from lmcache.manage import jsonl

@@ -3,6 +3,6 @@
 from lmcache.providers.anthropic_lm import AnthropicLm
 from lmcache.providers.function import FunctionLm
 from lmcache.providers.openai_lm import OpenAiLm
-from lmcache.providers.prices import Price
+from lmcache.wire.prices import Price
 
 __all__ = ["AnthropicLm", "FunctionLm", "OpenAiLm", "Price"]

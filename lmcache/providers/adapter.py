@@ -10,11 +10,11 @@ from lmcache.lm.request import LmRequest
 from lmcache.lm.response import LmResponse, TokenUsage
 from lmcache.lm.stream import StreamEvent, replay
 from lmcache.providers.clients import LoopClients
-from lmcache.providers.credentials import credentials_in, redact
 from lmcache.providers.exchange import Exchange
-from lmcache.providers.prices import listed_usd
 from lmcache.providers.sdk import ClientFactory
 from lmcache.providers.wire import BadReply, WireApi, error_message
+from lmcache.wire.credentials import credentials_in, redact
+from lmcache.wire.prices import listed_usd
 
 # How a provider turns down a continuation. 200 is an error inside a stream or a body.
 _CONTINUATION_REFUSED = {200, 400, 404, 410, 422, 501}

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from blake3 import blake3
 
-from lmcache.providers.credentials import (
+from lmcache.wire.credentials import (
     credentials_in,
     is_credential_header,
     is_credential_parameter,

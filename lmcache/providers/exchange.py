@@ -8,8 +8,8 @@ from typing import Any
 
 from lmcache.lm.stream import StreamEvent
 from lmcache.providers.clients import Client
-from lmcache.providers.sse import SseDecoder
 from lmcache.providers.wire import BadReply, Json, WireApi, as_object, error_message, read_json
+from lmcache.wire.sse import SseDecoder
 
 _DRAIN_SECONDS = 0.05
 

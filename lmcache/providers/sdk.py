@@ -6,11 +6,12 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from lmcache.lm.errors import LmProviderError, missing_extra
+from lmcache.lm.errors import LmProviderError
 from lmcache.lm.response import TokenUsage
 from lmcache.providers.clients import Client
 from lmcache.providers.endpoint import Endpoint, headers_from_environment
-from lmcache.providers.prices import listed_usd
+from lmcache.support.extras import missing_extra
+from lmcache.wire.prices import listed_usd
 
 _NO_KEY = "never-sent"
 

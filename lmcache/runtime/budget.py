@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
+from lmcache.cache.engine.question import Question
 from lmcache.cache.entry import Answer
-from lmcache.cache.process import LOCK
-from lmcache.cache.question import Question
-from lmcache.cache.report import printable
 from lmcache.lm.cost import Cost
 from lmcache.lm.errors import LmError
 from lmcache.lm.response import TokenUsage
 from lmcache.lm.value import Value
-from lmcache.providers.prices import Dollars, Price, listed_usd
+from lmcache.support.process import LOCK
+from lmcache.support.text import printable
+from lmcache.wire.prices import Dollars, Price, listed_usd
 
 # One reply may lack its usage by accident, as when it is cut off.
 _UNCOUNTED_REPLIES = 3

@@ -6,8 +6,8 @@ from typing import Generic, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from lmcache.cache.entry import Answer, AnswerFormat
+from lmcache.cache.lm_question import LmQuestion
 from lmcache.cache.outcome import Cached
-from lmcache.cache.question import LmQuestion
 from lmcache.lm.cost import Metered
 from lmcache.lm.errors import LmError
 from lmcache.lm.messages import Message

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from lmcache.cache.cached_lm import Accept, BaseCachedLm
-from lmcache.cache.call import Call
-from lmcache.cache.engine import Engine, Repeats
+from lmcache.cache.engine.call import Call
+from lmcache.cache.engine.engine import Engine, Repeats
+from lmcache.cache.lm_question import LmQuestion
 from lmcache.cache.outcome import Cached
 from lmcache.cache.policy import LmCachePolicy
-from lmcache.cache.question import LmQuestion
 from lmcache.lm.errors import LmError
 from lmcache.lm.messages import Message
 from lmcache.lm.protocol import Lm

@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from lmcache.cache import jsontext
 from lmcache.cache.report import Report
 from lmcache.stores.disk import create_private_file, make_private_folder
+from lmcache.support import jsontext
 
 Identities = Mapping[str, Mapping[str, str]]
 """Each role's `fingerprint` and `model`, by its name."""

@@ -5,20 +5,20 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Self
 
-from lmcache.cache.engine import Engine, OnError
-from lmcache.cache.ledger import Ledger
-from lmcache.cache.limiter import Limiter
+from lmcache.cache.engine.engine import Engine, OnError
+from lmcache.cache.engine.ledger import Ledger
+from lmcache.cache.merging.limiter import Limiter
 from lmcache.cache.policy import NEVER, LmCachePolicy
 from lmcache.cache.report import Report
 from lmcache.cache.store import LmCacheStore
-from lmcache.providers.prices import Price
 from lmcache.runtime.budget import Budget, BudgetMeter
 from lmcache.runtime.role import Role, RoleLm
 from lmcache.runtime.run_dir import RunDir
 from lmcache.runtime.settings import load_settings
 from lmcache.stores.base import BaseStore
 from lmcache.stores.disk import PathLike, absolute
-from lmcache.stores.sqlite import FILE_NAME
+from lmcache.stores.sqlite.store import FILE_NAME
+from lmcache.wire.prices import Price
 
 logger = logging.getLogger("lmcache")
 

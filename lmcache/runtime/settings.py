@@ -16,9 +16,9 @@ from lmcache.cache.store import LmCacheStore
 from lmcache.lm.value import Value
 from lmcache.stores.base import BaseStore
 from lmcache.stores.disk import PathLike
-from lmcache.stores.json_shards import JsonShardLmCache
+from lmcache.stores.json.store import JsonShardLmCache
 from lmcache.stores.open import StoreOptions, open_store, url_scheme
-from lmcache.stores.sqlite import SqliteLmCache
+from lmcache.stores.sqlite.store import SqliteLmCache
 
 _EXPECTED = {
     "store": 'use "sqlite", "json", a URL, or a path with a slash or a suffix',

@@ -10,12 +10,12 @@ from typing import Any, Self, TypeVar
 
 from lmcache.cache.entry import LmCacheEntry, dump_entry, with_fields
 from lmcache.cache.errors import DamagedEntryError, LmCacheError, NewerEntryError, UncacheableError
-from lmcache.cache.key import LmCacheKey
+from lmcache.cache.keys.key import LmCacheKey
+from lmcache.cache.keys.record import digests_only
 from lmcache.cache.limits import MAX_TTL
-from lmcache.cache.record import digests_only
 from lmcache.cache.scan import Found
 from lmcache.lm.frozen import freeze
-from lmcache.stores.workers import Lane
+from lmcache.support.workers import WorkerQueue
 
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ class BaseStore(ABC):
         self._max_bytes = max_bytes
         self._keep_requests = keep_requests
         # Apart, so that a read never queues behind a write that waits for a lock.
-        self._readers, self._writers = Lane(readers), Lane(writers)
+        self._readers, self._writers = WorkerQueue(readers), WorkerQueue(writers)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._location!r})"

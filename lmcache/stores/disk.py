@@ -7,7 +7,7 @@ from pathlib import Path
 from time import perf_counter
 
 from lmcache.cache.entry import LmCacheEntry
-from lmcache.cache.key import LmCacheKey
+from lmcache.cache.keys.key import LmCacheKey
 from lmcache.stores.shared import SharedStore
 
 PathLike = str | os.PathLike[str]

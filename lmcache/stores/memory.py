@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from lmcache.cache import jsontext
 from lmcache.cache.entry import LmCacheEntry, check_entry_size, dump_entry, with_fields
-from lmcache.cache.key import LmCacheKey
-from lmcache.cache.process import LOCK
+from lmcache.cache.keys.key import LmCacheKey
 from lmcache.lm.frozen import freeze
 from lmcache.lm.value import Value
 from lmcache.stores.base import BaseStore
+from lmcache.support import jsontext
+from lmcache.support.process import LOCK
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ from typing import TypedDict, Unpack
 
 from lmcache.stores.base import BaseStore
 from lmcache.stores.disk import PathLike, absolute
-from lmcache.stores.json_shards import JsonShardLmCache
+from lmcache.stores.json.store import JsonShardLmCache
 from lmcache.stores.memory import InMemoryLmCache
-from lmcache.stores.sqlite import SqliteLmCache
+from lmcache.stores.sqlite.store import SqliteLmCache
 
 _SQLITE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 _OTHER_FILE_SUFFIXES = (".json", ".jsonl", ".toml", ".txt", ".csv", ".yaml", ".yml", ".py", ".md")
@@ -34,7 +34,7 @@ def open_store(location: PathLike, **options: Unpack[StoreOptions]) -> BaseStore
             if scheme not in ("redis", "rediss", "valkey", "valkeys"):
                 # The rest of the URL may hold a password.
                 raise ValueError(f"no store has the scheme {scheme}://; {_CHOICES}")
-            from lmcache.stores.redis import RedisLmCache
+            from lmcache.stores.redis.store import RedisLmCache
 
             return RedisLmCache(location, **options)
     path, suffix = absolute(location), os.path.splitext(location)[1].lower()

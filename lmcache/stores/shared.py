@@ -3,16 +3,16 @@
 from abc import abstractmethod
 from functools import cached_property
 
-from lmcache.cache.key import LmCacheKey
+from lmcache.cache.keys.key import LmCacheKey
 from lmcache.stores.base import BaseStore
-from lmcache.stores.workers import Lane
+from lmcache.support.workers import WorkerQueue
 
 
 class SharedStore(BaseStore):
     @cached_property
-    def _renewer(self) -> Lane:
+    def _renewer(self) -> WorkerQueue:
         # Its own, or the claims would run out while their renewal queued behind many writes.
-        return Lane(1)
+        return WorkerQueue(1)
 
     async def _renew(self, keys: list[LmCacheKey], owner: str, seconds: float) -> None:
         await self._renewer.run(self._translated, self._extend, (keys, owner, seconds))

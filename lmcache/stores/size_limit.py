@@ -3,8 +3,8 @@
 import random
 from collections.abc import Callable, Iterable
 
-from lmcache.cache.key import LmCacheKey
-from lmcache.cache.process import LOCK, owner
+from lmcache.cache.keys.key import LmCacheKey
+from lmcache.support.process import LOCK, process_id
 
 # All as parts of the limit.
 _EVICT_TO = 0.85
@@ -21,9 +21,9 @@ class SizeLimit:
         """Whether this write is the one that must call `enforce`."""
         gap = self._max_bytes * _LONGEST_GAP
         with LOCK:
-            if self._owner != owner():
+            if self._owner != process_id():
                 # Random, so that many short processes together measure as often as one long one.
-                self._owner = owner()
+                self._owner = process_id()
                 self._bytes_until_due = random.SystemRandom().uniform(0, gap)
             self._bytes_until_due -= written_bytes
             is_due = self._bytes_until_due <= 0

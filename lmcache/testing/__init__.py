@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from lmcache._lazy import lazy_names
+from lmcache.support.lazy import lazy_names
 
 if TYPE_CHECKING:
     from lmcache.testing.contract import StoreContract

@@ -11,7 +11,7 @@ import pytest
 
 from lmcache.cache.cached_lm import CachedLm
 from lmcache.cache.entry import HttpResponse, LmCacheEntry
-from lmcache.cache.key import LmCacheKey
+from lmcache.cache.keys.key import LmCacheKey
 from lmcache.cache.store import CoordinatedStore, LmCacheStore, ManagedStore
 from lmcache.lm.cost import Cost
 from lmcache.lm.messages import Image, Message, Opaque, Reasoning, ToolCall

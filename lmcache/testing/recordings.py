@@ -5,8 +5,8 @@ from pathlib import Path
 
 from lmcache.cache.entry import LmCacheEntry, with_fields
 from lmcache.cache.errors import CacheMissError
-from lmcache.cache.key import LmCacheKey
-from lmcache.stores.json_shards import JsonShardLmCache
+from lmcache.cache.keys.key import LmCacheKey
+from lmcache.stores.json.store import JsonShardLmCache
 
 FOLDER = "lm-recordings"
 

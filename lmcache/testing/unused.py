@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 
 import pytest
 
-from lmcache.cache.report import printable
+from lmcache.support.text import printable
 from lmcache.testing.recordings import FOLDER, Recordings
 from lmcache.testing.tally import REPORT_FIELD, Tally
 

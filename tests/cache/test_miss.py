@@ -169,7 +169,7 @@ async def test_the_nearest_is_found_among_many_that_share_a_template(name, words
 
 @pytest.mark.parametrize("name", ["memory:", "cache.sqlite"])
 async def test_a_search_that_runs_out_of_time_says_so(name, monkeypatch):
-    monkeypatch.setattr("lmcache.cache.miss._SEARCH_SECONDS", 0)
+    monkeypatch.setattr("lmcache.cache.explain.miss._SEARCH_SECONDS", 0)
     store = open_store(name)
     await record(store, *(ask(str(number)) for number in range(201)))
     assert "there was time to search only 200 entries" in await miss(store, ask())

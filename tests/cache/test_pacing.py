@@ -3,7 +3,7 @@
 import asyncio
 
 from lmcache import CachedLm, InMemoryLmCache
-from lmcache.cache.pacing import STEPS_PER_MISS, STEPS_PER_TURN
+from lmcache.support.waiting import STEPS_PER_MISS, STEPS_PER_TURN
 from tests.helpers import ask, counting_lm
 
 

@@ -79,7 +79,7 @@ async def test_cache_only_fails_on_a_miss_and_calls_nothing(store, call):
 
 
 async def test_never_computes_no_key_and_touches_no_store(call, monkeypatch):
-    monkeypatch.delattr("lmcache.cache.question.draft_for_request")
+    monkeypatch.delattr("lmcache.cache.lm_question.draft_for_request")
     result = await call(CachedLm(counting_lm(), BrokenStore(), "never", on_error="raise"), ask())
     assert (result.cache.key, result.cache.reason) == (None, "policy never")
 

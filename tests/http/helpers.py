@@ -7,8 +7,8 @@ import httpx2
 
 from lmcache import InMemoryLmCache
 from lmcache.http import CachingTransport
-from lmcache.http.proxy import Proxy
-from lmcache.http.server import ProxyServer
+from lmcache.http.proxy.app import Proxy
+from lmcache.http.proxy.server import ProxyServer
 from tests.helpers import PATIENCE, keys_of
 from tests.loopback import Reply, recorded
 

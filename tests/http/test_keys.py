@@ -10,7 +10,7 @@ from blake3 import blake3
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lmcache.cache.key import finish_key
+from lmcache.cache.keys.key import finish_key
 from lmcache.http.question import HttpQuestion
 from tests.helpers import REPO
 from tests.http.helpers import CHAT, CONTENTS, EMBEDDINGS, GEMINI, MESSAGES, RESPONSES, chat

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import httpx2
 import pytest
 
-from lmcache.http.upstreams import parse_upstreams
+from lmcache.http.proxy.upstreams import parse_upstreams
 from tests.helpers import PATIENCE
 from tests.http.helpers import (
     CHAT,

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import httpx2
 import pytest
 
-from lmcache.http.proxy import Proxy
-from lmcache.http.server import ProxyServer
+from lmcache.http.proxy.app import Proxy
+from lmcache.http.proxy.server import ProxyServer
 from tests.helpers import PATIENCE
 from tests.http.helpers import CHAT, LMCACHE, chat, client_of, lmcache, status
 from tests.loopback import Reply, wire_events

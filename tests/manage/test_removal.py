@@ -115,8 +115,8 @@ async def test_space_is_really_given_back(name, tmp_path):
 
 
 async def test_a_file_too_large_to_rebuild_shrinks_in_steps(monkeypatch):
-    monkeypatch.setattr("lmcache.stores.sqlite_upkeep._LARGEST_REBUILT", 0)
-    monkeypatch.setattr("lmcache.stores.sqlite_upkeep._PAGES_PER_STEP", 100)
+    monkeypatch.setattr("lmcache.stores.sqlite.upkeep._LARGEST_REBUILT", 0)
+    monkeypatch.setattr("lmcache.stores.sqlite.upkeep._PAGES_PER_STEP", 100)
     store = SqliteLmCache("cache.sqlite")
     await put(store, *bulky(100))
     await manage.prune(store, keep_last=5)

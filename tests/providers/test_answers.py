@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from lmcache.lm.messages import Message, ToolCall
 from lmcache.lm.protocol import StreamingLm
 from lmcache.lm.response import TokenUsage
-from lmcache.providers.sse import SseDecoder
+from lmcache.wire.sse import SseDecoder
 from tests.loopback import Reply, recorded
 from tests.providers import exchanges
 from tests.providers.exchanges import chat_chunk, rich_reply, text_body, text_events, text_reply

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from lmcache.lm.response import TokenUsage
 from lmcache.providers import Price
-from lmcache.providers.prices import listed_usd
+from lmcache.wire.prices import listed_usd
 
 USAGE = TokenUsage(
     input_tokens=1000, cached_input_tokens=300, cache_write_tokens=200, output_tokens=100

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from lmcache import manage, open_store
-from lmcache.cache import jsontext
+from lmcache.support import jsontext
 from lmcache.testing import ScriptedLm
 from tests.helpers import keys_of
 from tests.redis_server import RedisServer

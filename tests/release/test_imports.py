@@ -35,5 +35,5 @@ def test_every_name_and_a_whole_run_are_set_up_with_no_sdk_thread_or_file(tmp_pa
         "Runtime({'a': Role(OpenAiLm(), 'm'), 'b': Role(AnthropicLm(), 'm')})"
     )
     modules = loaded_by(code)
-    assert "lmcache.stores.sqlite" in modules and modules & HEAVY == set()
+    assert "lmcache.stores.sqlite.store" in modules and modules & HEAVY == set()
     assert files_under(tmp_path) == {}

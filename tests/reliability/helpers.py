@@ -21,8 +21,8 @@ processes.set_forkserver_preload(
         "lmcache.cache.cached_lm",
         "lmcache.manage",
         "lmcache.stores.open",
-        "lmcache.stores.redis",
-        "lmcache.stores.redis_client",
+        "lmcache.stores.redis.store",
+        "lmcache.stores.redis.client",
     ]
 )
 

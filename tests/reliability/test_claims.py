@@ -8,7 +8,8 @@ from contextlib import closing, suppress
 import pytest
 
 from lmcache import CachedLm, InMemoryLmCache, open_store
-from lmcache.cache import call, hold
+from lmcache.cache.engine import call
+from lmcache.cache.merging import hold
 from lmcache.testing import ScriptedLm
 from tests.helpers import PATIENCE, ask
 from tests.reliability.helpers import Gate, leftovers

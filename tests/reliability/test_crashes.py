@@ -6,7 +6,7 @@ import os
 import time
 
 from lmcache import manage, open_store
-from lmcache.cache import hold
+from lmcache.cache.merging import hold
 from tests.helpers import ask
 from tests.redis_server import wait_until
 from tests.reliability.helpers import (

@@ -15,7 +15,8 @@ from pathlib import Path
 import pytest
 
 from lmcache import CachedLm, LmCacheError, manage, open_store
-from lmcache.stores import json_scratch, sqlite_file
+from lmcache.stores.json import scratch as json_scratch
+from lmcache.stores.sqlite import file as sqlite_file
 from lmcache.testing import ScriptedLm
 from tests.helpers import ask, counting_lm, entry_for, files_under
 from tests.redis_server import RedisServer, wait_until

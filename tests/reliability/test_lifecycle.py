@@ -11,8 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lmcache import CachedLm, Role, Runtime, manage, open_store
-from lmcache.cache import hold
-from lmcache.stores import sqlite, workers
+from lmcache.cache.merging import hold
+from lmcache.stores.sqlite import store as sqlite
+from lmcache.support import workers
 from tests.helpers import PATIENCE, ask, counting_lm, run_python
 from tests.redis_server import wait_until
 from tests.reliability.helpers import (
@@ -213,7 +214,7 @@ def test_the_claim_of_a_call_whose_loop_was_closed_is_let_go(location, start):
 def test_a_script_that_closes_nothing_exits_quietly_leaves_no_claim_and_hits_next_time(location):
     script = """
         import threading
-        from lmcache.cache import hold
+        from lmcache.cache.merging import hold
         hold._PARTING_SECONDS = PATIENCE
         sys.stderr = sys.stdout
         store, is_leading = open_store(sys.argv[1]), threading.Event()

@@ -16,7 +16,8 @@ from lmcache import (
     manage,
     open_store,
 )
-from lmcache.cache import entry, key
+from lmcache.cache import entry
+from lmcache.cache.keys import key
 from lmcache.testing import ScriptedLm
 from tests.helpers import ask, counting_lm, keys_of
 from tests.reliability.helpers import (

@@ -18,7 +18,7 @@ from lmcache import (
     Runtime,
     open_store,
 )
-from lmcache.cache import flights, hold
+from lmcache.cache.merging import flights, hold
 from lmcache.providers import FunctionLm
 from lmcache.testing import ScriptedLm
 from tests.helpers import PATIENCE, DictStore, ask, counting_lm, keys_of

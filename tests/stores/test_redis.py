@@ -14,7 +14,7 @@ from urllib.parse import quote
 import pytest
 
 from lmcache import CachedLm, LmCacheEntry, LmCacheError, RedisLmCache, manage, open_store
-from lmcache.cache import jsontext
+from lmcache.support import jsontext
 from lmcache.testing import ScriptedLm
 from tests.helpers import ask, counting_lm, entry_for, keys_of
 from tests.redis_server import RedisServer

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from lmcache import CachedLm, LmCacheError, manage, open_store
-from lmcache.stores.redis_link import RedisLink
+from lmcache.stores.redis.link import RedisLink
 from lmcache.testing.contract import StoreContract
 from tests.helpers import ask, counting_lm, keys_of
 from tests.redis_server import RedisServer, redis_cluster, wait_until

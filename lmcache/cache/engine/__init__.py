@@ -1,0 +1,1 @@
+"""The one path of a call, from its question to the event that ends it."""

@@ -1,0 +1,1 @@
+"""Why a call missed: the nearest entry, and how it differs."""

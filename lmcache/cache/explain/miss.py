@@ -1,0 +1,78 @@
+"""The message of a cache-only miss."""
+
+import asyncio
+import os
+import time
+
+from lmcache.cache.engine.question import Question
+from lmcache.cache.explain.nearest import Nearest, Search, find_nearest
+from lmcache.cache.store import LmCacheStore, ManagedStore
+from lmcache.support.text import printable
+
+_SEARCH_SECONDS = 1.0
+_GIVE_UP_SECONDS = 5.0
+_DIFFERENCES_SHOWN = 4
+
+
+async def miss_message(
+    store: LmCacheStore,
+    question: Question,
+    *,
+    namespace: str,
+    role: str | None,
+    sample: int,
+    known_cause: str | None,
+) -> str:
+    """`known_cause` is set where an entry was found and could not be used, or had no key."""
+    asker = f'role "{role}"' if role else f'model "{question.model}"'
+    cause = known_cause or await _cause(store, question, namespace, sample)
+    # The variable is the remedy only where it is the cause: an argument would still beat it.
+    policy = "LMCACHE_POLICY=" if os.environ.get("LMCACHE_POLICY") else "the policy "
+    lines = [f"no cached answer for {printable(asker)} (policy cache-only)", cause]
+    if not cause.startswith("it is never cached"):
+        lines.append(f"run once with {policy}read-write to record it")
+    return "\n".join(lines)
+
+
+async def _cause(store: LmCacheStore, question: Question, namespace: str, sample: int) -> str:
+    if not isinstance(store, ManagedStore):
+        return (
+            f"a {type(store).__name__} cannot be searched for the nearest entry; "
+            "that takes keys(), read() and delete()"
+        )
+    try:
+        async with asyncio.timeout(_GIVE_UP_SECONDS):
+            deadline = time.monotonic() + _SEARCH_SECONDS
+            record = question.record(sample)
+            search = Search(None, record, question.fingerprint, namespace, deadline=deadline)
+            nearest = await find_nearest(store, search)
+    except TimeoutError:
+        return "the search for the nearest entry took too long"
+    except Exception as error:  # The miss is the news. The error's text may be another's request.
+        return f"the search for the nearest entry failed ({type(error).__name__})"
+    location = printable(getattr(store, "_location", "the store"))
+    return _explain(nearest, namespace, location)
+
+
+def _explain(nearest: Nearest, namespace: str, location: str) -> str:
+    entry, differences = nearest.entry, nearest.differences
+    if nearest.searched == 0:
+        return f"there are no entries in {location}"
+    if entry is None:
+        lines = [f"no entry in {location} has a request of this kind and namespace to compare"]
+    elif entry.namespace != namespace:  # Even its name is that tenant's own.
+        lines = [f"nearest entry {entry.key[:8]} differs only in its namespace"]
+    else:
+        opening = f"nearest entry {entry.key[:8]}"
+        if not differences:
+            lines = [f"{opening} differs in nothing that entries record"]
+        elif len(differences) == 1 and differences[0].path in ("endpoint", "sample"):
+            lines = [f"{opening} differs only in its {differences[0]}"]
+        else:
+            lines = [f"{opening} differs at {differences[0]}"]
+            lines += [f"  and at {each}" for each in differences[1:_DIFFERENCES_SHOWN]]
+            if len(differences) > _DIFFERENCES_SHOWN:
+                lines.append(f"  and at {len(differences) - _DIFFERENCES_SHOWN} more")
+    if not nearest.is_complete:
+        lines.append(f"  (there was time to search only {nearest.searched:,} entries)")
+    return "\n".join(lines)

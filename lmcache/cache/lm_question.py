@@ -1,0 +1,69 @@
+"""A neutral request, as the engine sees it."""
+
+import logging
+from collections.abc import Callable
+
+from lmcache.cache.entry import Answer, AnswerFormat
+from lmcache.cache.keys.key import KeyDraft, draft_for_request
+from lmcache.cache.keys.record import Record, redact
+from lmcache.lm.protocol import Lm
+from lmcache.lm.request import LmRequest
+from lmcache.lm.response import LmResponse
+from lmcache.lm.value import to_data
+
+logger = logging.getLogger("lmcache")
+
+
+class LmQuestion:
+    """A neutral request to an `Lm`."""
+
+    __slots__ = ("_accept", "_lm", "fingerprint", "request", "sample", "temperature")
+
+    def __init__(
+        self, lm: Lm, request: LmRequest, accept: Callable[[LmResponse], bool] | None
+    ) -> None:
+        try:
+            self.temperature = request.sampling.temperature
+            named = request.sample or "sample" in request.__pydantic_fields_set__
+        except AttributeError:
+            raise TypeError(
+                f"the request is a {type(request).__name__}; give an "
+                'LmRequest(model="...", messages=[Message.user("...")])'
+            ) from None
+        self.sample = request.sample if named else None
+        self.request = request
+        self.fingerprint = lm.fingerprint()
+        self._lm = lm
+        self._accept = accept
+
+    @property
+    def provider(self) -> str:
+        return self._lm.id()
+
+    @property
+    def model(self) -> str:
+        return self.request.model
+
+    def draft(self, namespace: str) -> KeyDraft:
+        return draft_for_request(self.fingerprint, self.request, namespace)
+
+    def request_for(self, sample: int) -> LmRequest:
+        if sample == self.request.sample:
+            return self.request
+        return self.request.model_copy(update={"sample": sample})
+
+    def record(self, sample: int) -> Record:
+        record: Record = redact(to_data(self.request_for(sample)))
+        return record
+
+    def why_unstorable(self, answer: Answer) -> str | None:
+        return None
+
+    def accepts(self, answer: Answer, format: AnswerFormat) -> bool:
+        if type(answer) is not LmResponse and not isinstance(answer, LmResponse):
+            return False
+        try:
+            return self._accept is None or bool(self._accept(answer))
+        except Exception as error:  # A parser that raises has refused. The caller keeps the answer.
+            logger.warning("accept raised %s, which counts as a refusal", type(error).__name__)
+            return False

@@ -1,0 +1,1 @@
+"""Identical calls pay once, in a process and between processes."""

@@ -1,0 +1,1 @@
+"""The transport as a server on loopback."""

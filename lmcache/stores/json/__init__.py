@@ -1,0 +1,1 @@
+"""A folder with one JSON file for each entry."""

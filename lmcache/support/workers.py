@@ -1,0 +1,112 @@
+"""Blocking work in the background, on daemon threads that end when idle and never delay exit."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+from lmcache.support.process import LOCK, on_fork, process_id
+from lmcache.support.waiting import promise, result_of
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 2.0
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self._reset()
+        on_fork(in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._work: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._idle = 0
+
+    def start(self, work: Callable[[], None]) -> bool:
+        """False if the interpreter is exiting, and starts no more threads."""
+        with LOCK:
+            has_thread = self._idle > 0
+            self._idle -= has_thread
+        if not has_thread:
+            try:
+                threading.Thread(target=self._serve, name="lmcache-worker", daemon=True).start()
+            except RuntimeError:
+                return False
+        self._work.put(work)
+        return True
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                self._work.get(timeout=_IDLE_SECONDS)()
+            except Empty:
+                with LOCK:
+                    if self._idle:
+                        self._idle -= 1
+                        return
+            else:
+                with LOCK:
+                    self._idle += 1
+
+
+start_thread = _Pool().start
+
+
+def in_thread(job: Callable[..., T], *arguments: object) -> Future[T]:
+    """Starts `job` at once, on a thread of its own if one can be had."""
+    future: Future[T] = promise()
+    work = partial(_settle, future, job, arguments)
+    if not start_thread(work):
+        work()
+    return future
+
+
+def _settle(future: Future[T], job: Callable[..., T], arguments: tuple[object, ...]) -> None:
+    try:
+        result = job(*arguments)
+    except BaseException as error:
+        future.set_exception(error)
+    else:
+        future.set_result(result)
+
+
+class WorkerQueue:
+    """Runs jobs in order of arrival, at most `width` at a time. No job can be cancelled."""
+
+    def __init__(self, width: int) -> None:
+        self._width = width
+        self._reset()
+
+    def _reset(self) -> None:
+        self._owner = process_id()
+        self._jobs: deque[Callable[[], None]] = deque()
+        self._running = 0
+
+    async def run(self, job: Callable[..., T], *arguments: object) -> T:
+        return await result_of(self.submit(job, *arguments))
+
+    def submit(self, job: Callable[..., T], *arguments: object) -> Future[T]:
+        future: Future[T] = promise()
+        with LOCK:
+            if (
+                self._owner != process_id()
+            ):  # The jobs are those of the process that forked this one.
+                self._reset()
+            self._jobs.append(partial(_settle, future, job, arguments))
+            has_room = self._running < self._width
+            self._running += has_room
+        if has_room and not start_thread(self._drain):
+            self._drain()
+        return future
+
+    def _drain(self) -> None:
+        while True:
+            with LOCK:
+                if not self._jobs:
+                    self._running -= 1
+                    return
+                work = self._jobs.popleft()
+            work()

@@ -1,0 +1,1 @@
+"""Providers' own formats: one module for each API, and framing, credentials and prices."""
