@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from lmcache.cache.entry import Answer, AnswerFormat
 from lmcache.cache.keys.key import KeyDraft, draft_for_request
-from lmcache.cache.keys.record import Record, redact
+from lmcache.cache.keys.record import Record
+from lmcache.cache.keys.redaction import redact
 from lmcache.lm.protocol import Lm
 from lmcache.lm.request import LmRequest
 from lmcache.lm.response import LmResponse
@@ -43,6 +44,10 @@ class LmQuestion:
     @property
     def model(self) -> str:
         return self.request.model
+
+    @property
+    def max_output_tokens(self) -> int | None:
+        return self.request.sampling.max_output_tokens
 
     def draft(self, namespace: str) -> KeyDraft:
         return draft_for_request(self.fingerprint, self.request, namespace)

@@ -11,7 +11,8 @@ from pydantic_core import from_json
 from lmcache.cache.entry import Answer, AnswerFormat, HttpResponse
 from lmcache.cache.errors import UncacheableError
 from lmcache.cache.keys.key import KeyDraft, draft_for_json
-from lmcache.cache.keys.record import Record, redact
+from lmcache.cache.keys.record import Record
+from lmcache.cache.keys.redaction import redact
 from lmcache.cache.policy import LmCachePolicy
 from lmcache.http import apis
 from lmcache.http.credentials import credentials_of, hidden

@@ -5,7 +5,7 @@ import json
 import httpx2
 
 from lmcache.cache.entry import HttpResponse
-from lmcache.cache.keys.record import redact
+from lmcache.cache.keys.redaction import redact
 from lmcache.http import apis
 from lmcache.http.question import HttpQuestion
 from lmcache.lm.response import TokenUsage

@@ -1,19 +1,22 @@
 """What tokens cost: a price that the user gives, or the one that genai-prices lists."""
 
 import re
+from collections.abc import Mapping
 from decimal import Decimal
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Protocol
 
 from pydantic import Field
 
+from lmcache.lm.cost import Cost
 from lmcache.lm.response import TokenUsage
 from lmcache.lm.value import Value
-
-if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo
+from lmcache.wire.price_list import Listing, listing_of
 
 Dollars = Decimal | float | str
 _PerMillion = Annotated[Decimal, Field(ge=0, allow_inf_nan=False)]
+# Hosts whose every reply says what it cost, so that their models need no listing.
+_STATES_ITS_COST = re.compile(r"https://([\w-]+\.)*(openrouter\.ai|perplexity\.ai|x\.ai)(/|$)")
+_MOST_LISTINGS = 4096
 
 
 class Price(Value):
@@ -45,36 +48,93 @@ class Price(Value):
         ) / 1_000_000
 
 
-def listed_usd(provider: str, model: str, usage: TokenUsage) -> Decimal | None:
-    """The list price of `usage`, or None where it is unknown. `provider` is an `Lm.id()`."""
-    read, written = usage.cached_input_tokens, usage.cache_write_tokens
-    try:
-        import genai_prices
+class Asked(Protocol):
+    """Which model a call asks for, and where."""
 
-        tokens = genai_prices.Usage(
-            input_tokens=max(usage.input_tokens, read + written),
-            cache_read_tokens=read,
-            cache_write_tokens=written,
-            output_tokens=usage.output_tokens,
+    @property
+    def provider(self) -> str: ...
+
+    @property
+    def fingerprint(self) -> str:
+        """An adapter's fingerprint, or an HTTP call's URL."""
+
+    @property
+    def model(self) -> str: ...
+
+
+class Pricer:
+    """Puts a user's own prices ahead of what a reply or the price list says."""
+
+    def __init__(self, prices: Mapping[str, Price] | None) -> None:
+        self._prices = {model: Price.model_validate(each) for model, each in (prices or {}).items()}
+        self._listings: dict[tuple[str, str, str], Listing | None] = {}
+
+    def priced(self, asked: Asked, model: str | None, usage: TokenUsage, cost: Cost) -> Cost:
+        """`cost` as it was reported, with the price of `model`, which answered. Never raises."""
+        if not cost.llm_calls and cost.usd is not None:  # An inner cache had the answer.
+            return cost
+        # The cost may cover more than the answer's own usage, as when the provider is an agent.
+        usage = usage.model_copy(
+            update={
+                "input_tokens": max(cost.input_tokens, usage.input_tokens),
+                "output_tokens": max(cost.output_tokens, usage.output_tokens),
+            }
         )
-        listing = genai_prices.calc_price(tokens, model, provider_id=provider)
-        # genai-prices matches loosely: to it, "not-openai" is OpenAI.
-        if listing.provider.id != provider or not _is_listed_model(provider, model, listing.model):
-            return None
-        return listing.total_price
-    except Exception:  # Not installed, or not listed. No price is worth losing an answer for.
-        return None
+        if not (usage.input_tokens or usage.output_tokens):
+            return cost  # With no usage the price is unknown, which is not the same as nothing.
+        usd = self._usd(asked, model or asked.model, usage, cost.usd)
+        return cost if usd == cost.usd else cost.model_copy(update={"usd": usd})
+
+    def quote(self, asked: Asked, usage: TokenUsage) -> Decimal | None:
+        """What `usage` would cost if the model that is asked for answers."""
+        return self._usd(asked, asked.model, usage, None)
+
+    def can_price(self, asked: Asked) -> bool:
+        """Whether its reply will have a price. Blocks unless `knows(asked)`."""
+        if asked.model in self._prices:
+            return True
+        return self._listing(asked, asked.model) is not None or _states_its_cost(asked)
+
+    def knows(self, asked: Asked) -> bool:
+        """Whether `can_price` and `quote` answer at once, with no price list to load."""
+        key = (asked.provider, asked.fingerprint, asked.model)
+        return asked.model in self._prices or key in self._listings
+
+    def _usd(
+        self, asked: Asked, model: str, usage: TokenUsage, reported: Decimal | None
+    ) -> Decimal | None:
+        if price := self._prices.get(model):
+            return price.usd(usage)
+        if (price := self._prices.get(asked.model)) and self._stands_for(asked, model, reported):
+            return price.usd(usage)
+        if reported is not None:
+            return reported
+        listing = self._listing(asked, model) or self._listing(asked, asked.model)
+        return listing.usd(usage) if listing else None
+
+    def _stands_for(self, asked: Asked, model: str, reported: Decimal | None) -> bool:
+        """Whether the user's price for the model asked for holds for `model`, which answered."""
+        wanted, answered = self._listing(asked, asked.model), self._listing(asked, model)
+        if answered:  # An alias and its snapshot share a listing.
+            return wanted is not None and wanted.model is answered.model
+        # What was reported is then either a stated cost, or the list price of the model asked for.
+        return reported is None or (wanted is not None and not _states_its_cost(asked))
+
+    def _listing(self, asked: Asked, model: str) -> Listing | None:
+        key = (asked.provider, asked.fingerprint, model)
+        try:
+            return self._listings[key]
+        except KeyError:
+            if len(self._listings) >= _MOST_LISTINGS:
+                self._listings = {}
+            listing = self._listings[key] = listing_of(*key)
+            return listing
 
 
-def _is_listed_model(provider: str, model: str, listed: "ModelInfo") -> bool:
-    name = model.lower()
-    if provider == "openai" and name.startswith("gpt-oss"):
-        return False  # Open weights: whoever serves them through this API sets the price.
-    if name.startswith("ft:") or not listed.is_match(f"{name}-and-more"):
-        return True
-    # The listing takes any suffix. Allow dates and versions, but not "claude-3-haiku-distill".
-    return _words(name) <= _words(listed.id.lower()) | {"latest", "preview", "v"}
+def _states_its_cost(asked: Asked) -> bool:
+    return _STATES_ITS_COST.search(asked.fingerprint) is not None
 
 
-def _words(name: str) -> set[str]:
-    return set(re.findall("[a-z]+", name))
+def listed_usd(provider: str, model: str, usage: TokenUsage) -> Decimal | None:
+    listing = listing_of(provider, "", model)
+    return listing.usd(usage) if listing else None

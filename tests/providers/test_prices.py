@@ -63,5 +63,5 @@ def test_counts_that_do_not_add_up_are_still_priced():
 
 
 def test_without_genai_prices_no_price_is_known(monkeypatch):
-    monkeypatch.setitem(sys.modules, "genai_prices", None)
+    monkeypatch.setitem(sys.modules, "genai_prices.data_snapshot", None)
     assert listed_usd("openai", "gpt-4o", USAGE) is None
