@@ -160,7 +160,7 @@ async def fill(parent, location, name):
 
 def size_now(store, location):
     if "://" in location:
-        return sum(size for _, size, _ in store._headers())
+        return sum(size for _, size, _ in store._backend.headers())
     size = 0
     for file in [*Path().glob("cache.sqlite*"), *Path().glob("shards/*/*.json")]:
         with suppress(FileNotFoundError):

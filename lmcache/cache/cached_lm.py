@@ -51,7 +51,7 @@ class BaseCachedLm(ABC, Generic[R]):
 
     @property
     def store(self) -> LmCacheStore:
-        return self._engine.access.store
+        return self._engine.store
 
     def id(self) -> str:
         return self._inner.id()

@@ -4,6 +4,7 @@ from typing import Any
 
 from lmcache.lm.cost import Metered
 from lmcache.lm.errors import LmError
+from lmcache.support.text import printable
 
 
 class LmCacheError(Exception):
@@ -36,3 +37,9 @@ class LmCacheFailure(LmError):
     def __init__(self, message: str, *, result: Metered[Any] | None = None) -> None:
         super().__init__(message)
         self.result = result
+
+
+def describe(error: Exception) -> str:
+    """A store's fault as one line that is safe to print."""
+    kind = "" if isinstance(error, LmCacheError) else f"{type(error).__name__}: "
+    return printable(f"{kind}{error}")

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from lmcache import manage
+from lmcache.cache.backend import catalog_of
 from lmcache.cli import terminal, units
 from lmcache.cli.opening import opened
 from lmcache.cli.options import JsonOption, StoreOption
@@ -91,7 +92,9 @@ def verify(store: StoreOption = None, as_json: JsonOption = False) -> None:
         terminal.say_json(found)
     else:
         for key, reason in {**found.damaged, **found.newer}.items():
-            terminal.say(key, f"  {reason.replace(f'entry {key[:8]} in {cache._location}', 'it')}")
+            terminal.say(
+                key, f"  {reason.replace(f'entry {key[:8]} in {catalog_of(cache).location}', 'it')}"
+            )
         newer = f", {len(found.newer):,} of a newer format" if found.newer else ""
         damaged = f"{len(found.damaged):,} damaged" if found.damaged else "none damaged"
         remedy = "; lmcache rm KEY removes one" if found.damaged else ""

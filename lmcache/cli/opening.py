@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from lmcache.cache.backend import catalog_of
 from lmcache.runtime.settings import load_settings
 from lmcache.stores.base import BaseStore
 from lmcache.stores.memory import InMemoryLmCache
@@ -19,12 +20,14 @@ def opened(name: str | None, *, may_be_new: bool = False) -> Iterator[BaseStore]
         raise ValueError("memory: lasts only as long as one program; give a store that is kept")
     try:
         # A run's folder is easily taken for its store, and would look like an empty JSON one.
-        inside = os.path.join(store._location, FILE_NAME)
+        inside = os.path.join(catalog_of(store).location, FILE_NAME)
         if os.path.isfile(inside) and not asyncio.run(_has_entries(store)):
-            raise ValueError(f"{store._location} is a folder; the store in it is {inside}")
-        if not may_be_new and not asyncio.run(store._reading(store._exists)):
+            raise ValueError(
+                f"{catalog_of(store).location} is a folder; the store in it is {inside}"
+            )
+        if not may_be_new and not catalog_of(store).exists():
             remedy = "" if name else "; none has been written yet, or give another with --store"
-            raise ValueError(f"there is no store at {store._location}{remedy}")
+            raise ValueError(f"there is no store at {catalog_of(store).location}{remedy}")
         yield store
     finally:
         asyncio.run(store.aclose())

@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 from lmcache import manage
+from lmcache.cache.backend.catalog import Filter
 from lmcache.cli import terminal, units
 from lmcache.cli.opening import opened
 from lmcache.cli.options import JsonOption, ModelOption, ProviderOption, RoleOption, StoreOption
-from lmcache.manage.catalog import Filter
 from lmcache.manage.removal import Plan, plan_clear, plan_prune
 
 _YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]

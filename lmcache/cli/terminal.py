@@ -12,7 +12,7 @@ from decimal import Decimal
 from rich.cells import cell_len, set_cell_size
 
 from lmcache.lm.cost import Cost
-from lmcache.manage.catalog import Progress
+from lmcache.manage.progress import Progress
 from lmcache.support.text import printable
 
 

@@ -85,7 +85,7 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
 
     @property
     def store(self) -> LmCacheStore:
-        return self._engine.access.store
+        return self._engine.store
 
     def report(self) -> Report:
         """What the calls through this object have spent and saved so far."""

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from datetime import timedelta
 from math import inf
 
+from lmcache.cache.backend import catalog_of
+from lmcache.cache.backend.catalog import Catalog, Filter
+from lmcache.cache.backend.search import Search
 from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.explain.diff import shared_start
 from lmcache.cache.explain.diff_text import Difference
-from lmcache.cache.explain.nearest import Search, find_nearest
+from lmcache.cache.explain.nearest import find_nearest
 from lmcache.cache.keys.key import LmCacheKey
-from lmcache.cache.scan import read_many
 from lmcache.cache.store import LmCacheStore
 from lmcache.manage import readable
-from lmcache.manage.catalog import Catalog, Filter
-from lmcache.manage.sqlite_catalog import catalog_of
 
 _MATCHES_NAMED = 3
 
@@ -53,7 +53,7 @@ async def list_entries(
     )
     left = inf if limit is None else limit
     async for keys in catalog.newest(wanted, text or ""):
-        async for _, entry, _ in read_many(catalog.store, keys):
+        async for _, entry, _ in catalog.read_many(keys):
             if entry and left and (not text or _holds(entry, text.lower())):
                 yield entry
                 left -= 1
@@ -69,7 +69,7 @@ def _holds(entry: LmCacheEntry, text: str) -> bool:
 async def read_entry(store: LmCacheStore, key: str) -> LmCacheEntry:
     """The entry whose key starts with `key`, with its request, even if it has expired."""
     catalog = catalog_of(store)
-    entry = await catalog.store.read(await whole_key(catalog, key))
+    entry = await catalog.read(await whole_key(catalog, key))
     if entry is None:
         raise ValueError(f"entry {key} has just been removed from {catalog.location}")
     return entry
@@ -88,7 +88,7 @@ async def why(store: LmCacheStore, key: str | None = None) -> Explanation:
         raise ValueError(f"entry {entry.key[:8]} was stored without its request")
     made = entry.created_at.timestamp()
     search = Search(entry.key, entry.request, entry.fingerprint, entry.namespace, made_by=made)
-    nearest = await find_nearest(catalog.store, search)
+    nearest = await find_nearest(catalog, search)
     return Explanation(entry=entry, nearest=nearest.entry, differences=tuple(nearest.differences))
 
 
@@ -98,7 +98,7 @@ async def whole_key(catalog: Catalog, prefix: str) -> LmCacheKey:
     if not re.fullmatch("[0-9a-f]{1,64}", digits):
         raise ValueError(f"{prefix!r} is not a key; give its 64 hex digits, or the first few")
     keys = []
-    async for key in catalog.store.keys(digits):
+    async for key in catalog.keys(digits):
         keys.append(key)
         if len(keys) > _MATCHES_NAMED:
             break

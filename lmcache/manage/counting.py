@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import reduce
 
+from lmcache.cache.backend import catalog_of
+from lmcache.cache.backend.totals import Sum, Totals
 from lmcache.cache.errors import NewerEntryError
 from lmcache.cache.keys.key import LmCacheKey
-from lmcache.cache.scan import scan
 from lmcache.cache.store import LmCacheStore
 from lmcache.lm.cost import Cost
-from lmcache.manage.catalog import Progress
-from lmcache.manage.sqlite_catalog import catalog_of
-from lmcache.manage.totals import Sum, Totals
+from lmcache.manage.progress import Progress
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +97,7 @@ async def verify(store: LmCacheStore, *, progress: Progress | None = None) -> Ve
     entries = 0
     damaged: dict[LmCacheKey, str] = {}
     newer: dict[LmCacheKey, str] = {}
-    async for key, _, fault in scan(catalog.store):
+    async for key, _, fault in catalog.scan():
         entries += 1
         if fault:
             (newer if isinstance(fault, NewerEntryError) else damaged)[key] = str(fault)

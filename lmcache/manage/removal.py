@@ -6,15 +6,15 @@ from datetime import timedelta
 from itertools import accumulate
 from math import inf
 
+from lmcache.cache.backend import catalog_of
+from lmcache.cache.backend.catalog import Catalog, Filter
+from lmcache.cache.backend.totals import Row, Sum
 from lmcache.cache.errors import NewerEntryError
 from lmcache.cache.keys.key import LmCacheKey
-from lmcache.cache.scan import read_many
 from lmcache.cache.store import LmCacheStore
 from lmcache.lm.cost import Cost
 from lmcache.manage.browse import check_count, seconds_in, whole_key
-from lmcache.manage.catalog import Catalog, Filter, Progress
-from lmcache.manage.sqlite_catalog import catalog_of
-from lmcache.manage.totals import Row, Sum
+from lmcache.manage.progress import Progress
 
 DEFAULT_KEEP_LAST = 500
 DEFAULT_OLDER_THAN = timedelta(days=7)
@@ -61,7 +61,7 @@ class Plan:
         keys = list(self.going)
         for start in range(0, len(keys), _KEYS_PER_WRITE):
             batch = keys[start : start + _KEYS_PER_WRITE]
-            async for key, entry, fault in read_many(self.catalog.store, batch, full=False):
+            async for key, entry, fault in self.catalog.read_many(batch, full=False):
                 row = self.going[key]
                 if isinstance(fault, NewerEntryError):
                     self.newer.append(key)

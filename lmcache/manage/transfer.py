@@ -6,14 +6,14 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from lmcache.cache.backend import catalog_of
+from lmcache.cache.backend.catalog import Catalog, Found
 from lmcache.cache.entry import LmCacheEntry, dump_entry
 from lmcache.cache.errors import DamagedEntryError, LmCacheError, NewerEntryError
 from lmcache.cache.keys.key import LmCacheKey
-from lmcache.cache.scan import Found, read_many, scan
 from lmcache.cache.store import LmCacheStore
 from lmcache.manage import jsonl
-from lmcache.manage.catalog import Catalog, Progress
-from lmcache.manage.sqlite_catalog import catalog_of
+from lmcache.manage.progress import Progress
 
 _BATCH_ENTRIES = 250
 # Reading takes time in step with size, so this keeps a batch of huge entries small.
@@ -89,7 +89,7 @@ async def copy(
 ) -> Transfer:
     """Adds the entries of `source` to `target`, whose own live answers stay unless `replace`."""
     origin, destination = catalog_of(source), catalog_of(target)
-    if getattr(source, "_place", id(source)) == getattr(target, "_place", id(target)):
+    if origin.store_id == destination.store_id:
         raise ValueError(f"{origin.location} is both the source and the target")
     total = await origin.count() if progress else 0
     faults: Faults = {}
@@ -99,11 +99,11 @@ async def copy(
 
 
 async def _entries_of(catalog: Catalog, faults: Faults) -> Entries:
-    async for key, entry, fault in scan(catalog.store):
+    async for key, entry, fault in catalog.scan():
         if fault:
             faults[key] = f"{fault}; left out"
         if isinstance(fault, DamagedEntryError):  # Its answer may be whole, and was paid for.
-            async for found in read_many(catalog.store, [key], full=False):
+            async for found in catalog.read_many([key], full=False):
                 if entry := found.entry:
                     faults[key] = f"{fault}; its answer was saved"
         if entry:
@@ -156,7 +156,7 @@ async def _restore(
 async def _count_dropped(target: Catalog, given: dict[LmCacheKey, LmCacheEntry]) -> int:
     """Some stores, such as Redis, do not keep an entry that has expired."""
     keys = [key for key, entry in given.items() if entry.is_expired(time.time())]
-    return len(keys) - len([found async for found in read_many(target.store, keys, full=False)])
+    return len(keys) - len([found async for found in target.read_many(keys, full=False)])
 
 
 async def _check_room(target: Catalog, entries: Callable[[], Entries], replace: bool) -> None:
@@ -186,7 +186,7 @@ class _Merge:
     @staticmethod
     async def of(target: Catalog, batch: list[LmCacheEntry], replace: bool) -> "_Merge":
         keys = [LmCacheKey(entry.key) for entry in batch]
-        stored = {found.key: found async for found in read_many(target.store, keys)}
+        stored = {found.key: found async for found in target.read_many(keys)}
         merge = _Merge()
         for key, entry in zip(keys, batch, strict=True):
             if merge._takes(key, entry, stored.get(key), replace):

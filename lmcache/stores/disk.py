@@ -8,7 +8,7 @@ from time import perf_counter
 
 from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.keys.key import LmCacheKey
-from lmcache.stores.shared import SharedStore
+from lmcache.stores.backend import StoreBackend
 
 PathLike = str | os.PathLike[str]
 
@@ -21,7 +21,7 @@ class WouldWaitError(Exception):
     """This read is not for the caller's thread: it needs a lock, an open or a long parse."""
 
 
-class DiskStore(SharedStore):
+class DiskBackend(StoreBackend):
     """A read from the page cache costs a tenth of a hop to a thread, so it is tried in place.
 
     That is only while reads are seen to be quick: the first, and any after a slow one, hop.
@@ -30,33 +30,33 @@ class DiskStore(SharedStore):
     _reads_are_quick = False
 
     @abstractmethod
-    def _get_at_once(self, key: LmCacheKey) -> LmCacheEntry | None:
-        """`_get`, or else any exception."""
+    def _load_at_once(self, key: LmCacheKey) -> LmCacheEntry | None:
+        """`load`, or else any exception."""
 
-    def _peek(self, key: LmCacheKey) -> LmCacheEntry | None:
+    def peek(self, key: LmCacheKey) -> LmCacheEntry | None:
         try:
             return self._inline(key)
         except Exception:
             return None
 
-    async def _lookup(self, key: LmCacheKey) -> LmCacheEntry | None:
+    async def lookup(self, key: LmCacheKey) -> LmCacheEntry | None:
         with suppress(Exception):
             return self._inline(key)
-        return await self._reading(self._timed_get, key)
+        return await self.reading(self._timed_load, key)
 
     def _inline(self, key: LmCacheKey) -> LmCacheEntry | None:
         if not self._reads_are_quick:
             raise WouldWaitError
         started = perf_counter()
         try:
-            return self._get_at_once(key)
+            return self._load_at_once(key)
         finally:
             if perf_counter() - started > _QUICK_SECONDS:
                 self._reads_are_quick = False
 
-    def _timed_get(self, key: LmCacheKey) -> LmCacheEntry | None:
+    def _timed_load(self, key: LmCacheKey) -> LmCacheEntry | None:
         started = perf_counter()
-        entry = self._get(key, False)
+        entry = self.load(key, False)
         self._reads_are_quick = perf_counter() - started <= _QUICK_SECONDS
         return entry
 

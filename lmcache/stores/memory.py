@@ -4,17 +4,22 @@ import sys
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
+from lmcache.cache.backend import Written
 from lmcache.cache.entry import LmCacheEntry, check_entry_size, dump_entry, with_fields
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.lm.frozen import freeze
 from lmcache.lm.value import Value
+from lmcache.stores.backend import Retention, StoreBackend
 from lmcache.stores.base import BaseStore
+from lmcache.stores.catalog import StoreCatalog
 from lmcache.support import jsontext
 from lmcache.support.process import LOCK
+from lmcache.support.workers import WorkerQueue
 
 T = TypeVar("T")
 
@@ -33,8 +38,6 @@ class _Slot:
 class InMemoryLmCache(BaseStore):
     """Past `max_bytes`, the least recently used entries go first."""
 
-    _counts_hits = True
-
     def __init__(
         self,
         *,
@@ -42,63 +45,74 @@ class InMemoryLmCache(BaseStore):
         max_bytes: int | None = 256 * 2**20,
         keep_requests: bool = True,
     ) -> None:
-        super().__init__("memory:", ttl=ttl, max_bytes=max_bytes, keep_requests=keep_requests)
-        self._place = object()
-        self._slots: OrderedDict[str, _Slot] = OrderedDict()
+        super().__init__(MemoryCatalog(MemoryBackend(Retention(ttl, max_bytes, keep_requests))))
+
+
+class MemoryBackend(StoreBackend):
+    """Keeps entries in order of their last use."""
+
+    def __init__(self, retention: Retention) -> None:
+        super().__init__("memory:", retention)
+        self.store_id = object()
+        self.slots: OrderedDict[str, _Slot] = OrderedDict()
         self._claims: dict[str, tuple[str, float]] = {}
         self._size = 0
 
-    async def _reading(self, job: Callable[..., T], *arguments: Any) -> T:
-        return job(*arguments)  # Nothing here blocks, so nothing needs a thread.
+    def _submit(self, queue: WorkerQueue, job: Callable[..., T], *arguments: Any) -> Future[T]:
+        future: Future[T] = Future()
+        try:
+            future.set_result(job(*arguments))  # Nothing here blocks, so nothing needs a thread.
+        except Exception as error:
+            future.set_exception(error)
+        return future
 
-    _writing = _reading
-
-    def _peek(self, key: LmCacheKey) -> LmCacheEntry | None:
+    def peek(self, key: LmCacheKey) -> LmCacheEntry | None:
         with LOCK:
-            slot = self._slots.get(key)
+            slot = self.slots.get(key)
             if slot is None:
                 return None
-            self._slots.move_to_end(key)
+            self.slots.move_to_end(key)
             return slot.entry
 
-    def _count_hit(self, key: LmCacheKey) -> None:
-        if slot := self._slots.get(key):
+    def count_hit(self, key: LmCacheKey) -> None:
+        if slot := self.slots.get(key):
             slot.hits += 1
 
-    def _get(self, key: LmCacheKey, full: bool) -> LmCacheEntry | None:
-        slot = self._slots.get(key)
+    def load(self, key: LmCacheKey, full: bool) -> LmCacheEntry | None:
+        slot = self.slots.get(key)
         if slot is None:
             return None
         if slot.entry.key != key:
-            raise self._damaged(key, f"it is the entry of key {slot.entry.key[:8]}")
+            raise self.damaged(key, f"it is the entry of key {slot.entry.key[:8]}")
         if not full:
-            return self._peek(key)
+            return self.peek(key)
         request = slot.request and freeze(jsontext.load(slot.request))
         return with_fields(slot.entry, request=request)
 
-    def _put(self, key: LmCacheKey, entry: LmCacheEntry, replace: bool) -> LmCacheEntry | None:
+    def save(self, key: LmCacheKey, entry: LmCacheEntry, replace: bool) -> Written:
         slot = _to_slot(entry)
-        self._check_fits(slot.size)
+        self.retention.check_fits(slot.size)
         with LOCK:
             self._claims.pop(key, None)
-            if winner := self._winner(lambda: self._get(key, False), replace):
-                return winner
-            self._delete([key])
-            self._slots[key] = slot
+            if winner := self._winner(lambda: self.load(key, False), replace):
+                return Written(winner)
+            self.remove([key])
+            self.slots[key] = slot
             self._size += slot.size
-            while self._max_bytes is not None and self._size > self._max_bytes:
-                self._size -= self._slots.popitem(last=False)[1].size
-        return None
+            count = len(self.slots)
+            while self.retention.max_bytes is not None and self._size > self.retention.max_bytes:
+                self._size -= self.slots.popitem(last=False)[1].size
+            return Written(None, count - len(self.slots))
 
-    def _delete(self, keys: list[LmCacheKey]) -> int:
+    def remove(self, keys: list[LmCacheKey]) -> int:
         with LOCK:
-            gone = [slot for key in keys if (slot := self._slots.pop(key, None))]
+            gone = [slot for key in keys if (slot := self.slots.pop(key, None))]
             self._size -= sum(slot.size for slot in gone)
         return len(gone)
 
-    def _keys(self, prefix: str) -> Iterator[str]:
+    def list_keys(self, prefix: str) -> Iterator[str]:
         with LOCK:
-            keys = list(self._slots)
+            keys = list(self.slots)
         return (key for key in keys if key.startswith(prefix))
 
     def _claim(self, key: LmCacheKey, owner: str, seconds: float) -> bool:
@@ -110,19 +124,32 @@ class InMemoryLmCache(BaseStore):
             self._claims[key] = (owner, now + seconds)
         return True
 
+    def _renew(self, keys: list[LmCacheKey], owner: str, seconds: float) -> None:
+        with LOCK:
+            for key in keys:
+                if key in self._claims:
+                    self._claim(key, owner, seconds)
+
     def _release(self, key: LmCacheKey, owner: str) -> None:
         with LOCK:
             if key in self._claims and self._claims[key][0] == owner:
                 del self._claims[key]
 
+
+class MemoryCatalog(StoreCatalog):
+    """Sizes entries by the memory that they take."""
+
+    backend: MemoryBackend
+    counts_hits = True
+
     def _size_of(self, key: LmCacheKey) -> int:
-        return slot.size if (slot := self._slots.get(key)) else 0
+        return slot.size if (slot := self.backend.slots.get(key)) else 0
 
     def _size_for(self, entry: LmCacheEntry) -> int:
         return _to_slot(entry).size
 
     def _hits_of(self, key: LmCacheKey) -> int:
-        return slot.hits if (slot := self._slots.get(key)) else 0
+        return slot.hits if (slot := self.backend.slots.get(key)) else 0
 
 
 def _to_slot(entry: LmCacheEntry) -> _Slot:

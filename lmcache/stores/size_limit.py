@@ -37,10 +37,11 @@ class SizeLimit:
         oldest_first: Callable[[], Iterable[str]],
         delete: Callable[[list[LmCacheKey]], object],
         just_written: str,
-    ) -> None:
+    ) -> int:
+        """Returns how many entries it evicted."""
         limit, total = self._max_bytes, sum(sizes.values())
+        evicted = []
         if total > limit:
-            evicted = []
             for key in oldest_first():
                 if total <= limit * _EVICT_TO:
                     break
@@ -51,3 +52,4 @@ class SizeLimit:
         room = max(limit - total, limit * _SHORTEST_GAP)
         with LOCK:
             self._bytes_until_due -= max(0, limit * _LONGEST_GAP - room)
+        return len(evicted)

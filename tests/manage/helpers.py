@@ -52,7 +52,7 @@ def is_redis(store):
 
 
 def shard_of(store, key):
-    return Path(store._path(key))
+    return Path(store._backend._path(key))
 
 
 def damage(store, key):
@@ -62,10 +62,12 @@ def damage(store, key):
     elif isinstance(store, SqliteLmCache):
         sql(store, "UPDATE entries SET body = substr(body, 1, 100) WHERE key = ?", str(key))
     elif isinstance(store, InMemoryLmCache):
-        store._slots[key].entry = aged("another")
+        store._backend.slots[key].entry = aged("another")
     elif is_redis(store):
-        name = store._name(key)
-        store._link.command(name, "SET", name, store._link.command(name, "GETRANGE", name, 0, 60))
+        name = store._backend.name(key)
+        store._backend.link.command(
+            name, "SET", name, store._backend.link.command(name, "GETRANGE", name, 0, 60)
+        )
     else:
         store.entries[key] = aged("another")
 
@@ -75,5 +77,5 @@ def make_newer(store: JsonShardLmCache, entry: LmCacheEntry):
 
 
 def sql(store, statement, *parameters):
-    with closing(sqlite3.connect(store._location)) as db, db:
+    with closing(sqlite3.connect(store._backend.location)) as db, db:
         return db.execute(statement, parameters).fetchall()

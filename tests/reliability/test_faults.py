@@ -250,7 +250,8 @@ async def test_a_slow_store_never_stalls_the_event_loop(location):
         return wait_for_the_loop
 
     loop, store = asyncio.get_running_loop(), open_store(location)
-    store._get, store._claim, store._put = map(slowed, (store._get, store._claim, store._put))
+    back = store._backend
+    back.load, back._claim, back.save = map(slowed, (back.load, back._claim, back.save))
     result = await CachedLm(counting_lm(), store, on_error="raise").complete(ask())
     assert result.cache.reason is None and loop_has_run.is_set()
 

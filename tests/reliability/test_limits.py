@@ -46,8 +46,8 @@ async def fill(parent, location, name):
     # Redis compresses hex digits to a little over half.
     padding = 15_000 if kind_of(location) == "redis" else 7800
     lm, scans = billed_lm(location, padding=padding, max_bytes=MAX_BYTES), []
-    list_keys = lm.store._keys
-    lm.store._keys = lambda prefix: scans.append(prefix) or list_keys(prefix)
+    list_keys = lm.store._backend.list_keys
+    lm.store._backend.list_keys = lambda prefix: scans.append(prefix) or list_keys(prefix)
     wait_for_the_others(parent)
     for batch in range(WRITES // 10):
         await answers_to(lm, [f"{name}.{batch}.{number}" for number in range(10)])

@@ -96,10 +96,10 @@ class Machine(RuleBasedStateMachine):
         provider = ScriptedLm([LmProviderError("down") if fault == "provider" else fresh])
         with pytest.MonkeyPatch.context() as patch:
             if fault == "read":
-                patch.setattr(self.store, "_peek", lambda key: None, raising=False)
-                patch.setattr(self.store, "_lookup", fail)
+                patch.setattr(self.store._backend, "peek", lambda key: None, raising=False)
+                patch.setattr(self.store._backend, "lookup", fail)
             if fault == "write":
-                patch.setattr(self.store, "_put", fail)
+                patch.setattr(self.store._backend, "save", fail)
             lm = CachedLm(provider, self.store, policy, accept=lambda r: "rejected" not in r.text)
             ending = self.runner.run(ending_of(lm, ask(prompt), way))
         seen = (*ending, bool(provider.requests), bool(lm.report().total.store_faults))

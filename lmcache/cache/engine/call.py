@@ -7,7 +7,6 @@ import time
 from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any, Self
 
-from lmcache.cache.access import describe
 from lmcache.cache.engine.context import Ambient, ambient, within
 from lmcache.cache.engine.question import Question
 from lmcache.cache.engine.samples import Series
@@ -15,10 +14,10 @@ from lmcache.cache.entry import Answer, AnswerFormat, LmCacheEntry
 from lmcache.cache.errors import (
     CacheMissError,
     DamagedEntryError,
-    LmCacheError,
     LmCacheFailure,
     NewerEntryError,
     UncacheableError,
+    describe,
 )
 from lmcache.cache.explain.miss import miss_message
 from lmcache.cache.keys.key import LmCacheKey
@@ -36,7 +35,7 @@ from lmcache.cache.policy import (
 )
 from lmcache.lm.cost import Cost, Metered
 from lmcache.support.process import LOCK
-from lmcache.support.waiting import STEPS_PER_MISS, pacer
+from lmcache.support.waiting import STEPS_PER_MISS, pacer, result_of
 
 if TYPE_CHECKING:
     from lmcache.cache.engine.engine import Engine
@@ -143,9 +142,7 @@ class Call:
 
     async def _read(self, key: LmCacheKey) -> LmCacheEntry | None:
         try:
-            entry = await self._engine.access.lookup(key)
-            if not isinstance(entry, LmCacheEntry | None):
-                raise LmCacheError(f"get() gave a {type(entry).__name__}, not an LmCacheEntry")
+            entry = await self._engine.backend.lookup(key)
         except NewerEntryError as error:
             self._objection, self._saw_newer = describe(error), True
             return None
@@ -154,7 +151,7 @@ class Call:
             if not self._saw_damage:
                 self._saw_damage = True
                 self._count_fault()
-                self._engine.access.warn(error)
+                self._engine.warn(error)
             return None
         except Exception as error:
             self._fault(error)
@@ -165,7 +162,7 @@ class Call:
     async def _merge(self, key: LmCacheKey, hold: Hold) -> LmCacheEntry | None:
         failed_leaders = 0
         while failed_leaders < _FAILED_LEADERS:
-            own = Flight((self._engine.access.place, key), hold.let_go)
+            own = Flight((self._engine.backend.store_id, key), hold.let_go)
             flight = own.take_off()
             if flight is own:
                 self._flight = own
@@ -183,7 +180,7 @@ class Call:
 
     async def _claim(self, key: LmCacheKey, hold: Hold) -> LmCacheEntry | None:
         """Waits until this process may pay, or another has stored the answer."""
-        store = self._engine.access.coordinated
+        store = self._engine.backend
         is_nested = any(outer.is_claimed for outer in self._around.leading)
         pause, started = _FIRST_POLL_SECONDS, time.monotonic()
         while not self._store_failed:
@@ -191,7 +188,7 @@ class Call:
             if self._limiter:
                 await hold.take_slot(self._limiter)
             try:
-                is_ours = store is None or await hold.claim(store, key)
+                is_ours = await hold.claim(store, key)
             except Exception as error:
                 self._fault(error)
                 break
@@ -211,7 +208,7 @@ class Call:
             self._tally.misses += 1
             self._is_counted = True
         message = await miss_message(
-            self._engine.access.store,
+            self._engine.store,
             self._question,
             namespace=self._engine.namespace,
             role=self._role,
@@ -219,7 +216,7 @@ class Call:
             known_cause=self._objection or (self.bypass and f"it is never cached: {self.bypass}"),
         )
         error = CacheMissError(message, key=self.key)
-        if notice := getattr(self._engine.access.store, "_notice_miss", None):
+        if notice := getattr(self._engine.store, "_notice_miss", None):
             notice(error)  # The pytest plugin fails the test, even if its code swallows the error.
         return error
 
@@ -339,18 +336,18 @@ class Call:
         return earlier
 
     async def _write(self, key: LmCacheKey, entry: LmCacheEntry) -> LmCacheEntry | None:
-        access = self._engine.access
+        write = self._engine.backend.write
         if self._saw_newer:  # A store of the user's own would replace it.
             raise NewerEntryError(self._objection)
-        if self._policy is READ_WRITE and access.coordinated:
-            earlier = await access.coordinated.put_if_absent(key, entry)
+        if self._policy is READ_WRITE:
+            earlier = (await result_of(write(key, entry, replace=False))).earlier
             if self._hold:
                 self._hold.claim_has_ended()
             if earlier is None or earlier.response == entry.response:
                 return None
             if not self._engine.objection(self._question, key, earlier):
                 return earlier
-        await access.store.put(key, entry)
+        await result_of(write(key, entry, replace=True))
         return None
 
     def _count_fault(self) -> None:
@@ -362,4 +359,4 @@ class Call:
         self._count_fault()
         if self._engine.on_error == "raise" or self._policy is CACHE_ONLY:
             raise LmCacheFailure(f"the cache failed: {describe(error)}", result=result) from error
-        self._engine.access.warn(error)
+        self._engine.warn(error)

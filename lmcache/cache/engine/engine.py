@@ -13,17 +13,18 @@ async with started as call:
     return await call.finish(paid.value)  # write, outcome
 """
 
+import logging
 import time
 from typing import Any, Literal
 
-from lmcache.cache.access import StoreAccess
+from lmcache.cache.backend import backend_of
 from lmcache.cache.engine.call import Call
 from lmcache.cache.engine.context import Ambient, ambient
 from lmcache.cache.engine.ledger import Ledger
 from lmcache.cache.engine.question import Meter, Question
 from lmcache.cache.engine.samples import SampleNumbers, collapses, sample_of
 from lmcache.cache.entry import LmCacheEntry
-from lmcache.cache.errors import UncacheableError
+from lmcache.cache.errors import UncacheableError, describe
 from lmcache.cache.keys.key import KeyDraft, LmCacheKey, finish_key
 from lmcache.cache.merging.limiter import Limiter
 from lmcache.cache.outcome import Cached, CacheOutcome, CacheStatus
@@ -62,7 +63,8 @@ class Engine:
             raise ValueError(f'repeats is {repeats!r}; use "same" or "distinct"')
         if not isinstance(namespace, str):
             raise ValueError(f"namespace is {namespace!r}; give it as text")
-        self.access = StoreAccess(store)
+        self.store, self.backend = store, backend_of(store)
+        self._logged_at: dict[type, float] = {}
         self.policy = LmCachePolicy(policy)
         self.on_error = on_error
         self.namespace = namespace
@@ -95,22 +97,33 @@ class Engine:
             series, may_collapse = (draft.digest(16), first), False
             sample = self.numbers.take(series)
         key = finish_key(draft, first + (sample or 0))
-        access = self.access
         recurs = (
             may_collapse
             and question.temperature is not None
-            and access.place not in collapses.warned
-            and collapses.recurs(access.place, key)
+            and self.backend.store_id not in collapses.warned
+            and collapses.recurs(self.backend.store_id, key)
         )
 
-        if policy in READS and access.peek and not (on_loop and pacer.steps >= STEPS_PER_TURN):
-            entry = access.peek(key)
+        if policy in READS and not (on_loop and pacer.steps >= STEPS_PER_TURN):
+            entry = self.backend.peek(key)
             if entry is not None and not self.objection(question, key, entry):
                 pacer.steps += on_loop
                 return self.hit(key, entry, policy, role, collapsed=recurs)
         call = Call(self, question, policy, role, first + (sample or 0), key=key)
         call.series, call.may_collapse, call.recurs = series, may_collapse, recurs
         return call
+
+    def warn(self, error: Exception) -> None:
+        """Logs each kind of fault at most once a minute. The report counts them all."""
+        now = time.monotonic()
+        with LOCK:
+            last = self._logged_at.get(type(error))
+            if last is not None and now - last < 60:
+                return
+            self._logged_at[type(error)] = now
+        logging.getLogger("lmcache").warning(
+            "cache fault, and the call goes on: %s", describe(error)
+        )
 
     def key_for(self, question: Question) -> LmCacheKey:
         """The key that the next such call would use."""
@@ -152,8 +165,8 @@ class Engine:
         with LOCK:
             tally.hits += 1
             tally.saved.add(saved)
-        if policy is READ_WRITE and self.access.count_hit:
-            self.access.count_hit(key)
+        if policy is READ_WRITE:
+            self.backend.count_hit(key)
         if collapsed:
-            collapses.warn(self.access.place)
+            collapses.warn(self.backend.store_id)
         return Cached(entry.response, self._free, CacheOutcome(_HIT, key, saved))

@@ -4,8 +4,10 @@ import asyncio
 import os
 import time
 
+from lmcache.cache.backend import catalog_of
+from lmcache.cache.backend.search import Search
 from lmcache.cache.engine.question import Question
-from lmcache.cache.explain.nearest import Nearest, Search, find_nearest
+from lmcache.cache.explain.nearest import Nearest, find_nearest
 from lmcache.cache.store import LmCacheStore, ManagedStore
 from lmcache.support.text import printable
 
@@ -40,18 +42,18 @@ async def _cause(store: LmCacheStore, question: Question, namespace: str, sample
             f"a {type(store).__name__} cannot be searched for the nearest entry; "
             "that takes keys(), read() and delete()"
         )
+    catalog = catalog_of(store)
     try:
         async with asyncio.timeout(_GIVE_UP_SECONDS):
             deadline = time.monotonic() + _SEARCH_SECONDS
             record = question.record(sample)
             search = Search(None, record, question.fingerprint, namespace, deadline=deadline)
-            nearest = await find_nearest(store, search)
+            nearest = await find_nearest(catalog, search)
     except TimeoutError:
         return "the search for the nearest entry took too long"
     except Exception as error:  # The miss is the news. The error's text may be another's request.
         return f"the search for the nearest entry failed ({type(error).__name__})"
-    location = printable(getattr(store, "_location", "the store"))
-    return _explain(nearest, namespace, location)
+    return _explain(nearest, namespace, printable(catalog.location))
 
 
 def _explain(nearest: Nearest, namespace: str, location: str) -> str:

@@ -1,46 +1,17 @@
 """The stored request that is most like a given one."""
 
-import asyncio
 import heapq
-import math
-import time
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from lmcache.cache.backend import Catalog
+from lmcache.cache.backend.search import SHORTLIST, TWINS, Search, Shortlist
 from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.explain.diff import Change, changes_between, changes_of_order, weight
 from lmcache.cache.explain.diff_text import Difference, describe
 from lmcache.cache.explain.sketch import sketch
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.cache.keys.record import DIGESTS_ONLY, Record, digests_only, is_http
-from lmcache.cache.scan import read_many, scan
-from lmcache.cache.store import ManagedStore
-
-SHORTLIST = 24
-# Another namespace's entry counts only if it is the same request, and so has the same sketch.
-TWINS = 4
-ALWAYS_SEARCHED = 200
-
-
-@dataclass(frozen=True)
-class Search:
-    """Only entries made by `made_by` count. Past `deadline`, the rest of the store is left."""
-
-    key: str | None
-    record: Record
-    fingerprint: str
-    namespace: str
-    made_by: float = math.inf
-    deadline: float = math.inf
-
-    def is_over(self, searched: int) -> bool:
-        return searched >= ALWAYS_SEARCHED and time.monotonic() > self.deadline
-
-
-class Shortlist(NamedTuple):
-    keys: list[LmCacheKey]
-    searched: int
-    is_complete: bool
+from lmcache.support.waiting import STEPS_PER_TURN, pacer
 
 
 class Nearest(NamedTuple):
@@ -50,34 +21,33 @@ class Nearest(NamedTuple):
     is_complete: bool
 
 
-async def find_nearest(store: ManagedStore, search: Search) -> Nearest:
-    indexed = getattr(store, "_shortlist", None)
-    shortlist = await (indexed(search) if indexed else _shortlist_by_reading(store, search))
+async def find_nearest(catalog: Catalog, search: Search) -> Nearest:
+    shortlist = await catalog.shortlist(search) or await _shortlist_by_reading(catalog, search)
     best: tuple[tuple[int, float], LmCacheEntry, list[Change]] | None = None
-    async for _, entry, _ in read_many(store, shortlist.keys):
+    async for _, entry, _ in catalog.read_many(shortlist.keys):
         if entry is None or entry.request is None:
             continue
         if compared := _compare(entry, entry.request, search):
             rank = (compared[0], -entry.created_at.timestamp())
             if best is None or rank < best[0]:
                 best = rank, entry, compared[1]
-        await asyncio.sleep(0)
+        await pacer.take(STEPS_PER_TURN)
     entry, changes = best[1:] if best else (None, [])
     return Nearest(entry, list(map(describe, changes)), shortlist.searched, shortlist.is_complete)
 
 
-async def _shortlist_by_reading(store: ManagedStore, search: Search) -> Shortlist:
+async def _shortlist_by_reading(catalog: Catalog, search: Search) -> Shortlist:
     wanted = {False: sketch(search.record), True: sketch(digests_only(search.record))}
     near: list[tuple[int, float, LmCacheKey]] = []
     twins: list[LmCacheKey] = []
     searched, is_complete = 0, True
-    async for key, entry, _ in scan(store):
+    async for key, entry, _ in catalog.scan():
         if search.is_over(searched):
             is_complete = False
             break
         searched += 1
         if searched % 16 == 0:  # A store in memory never waits, and the loop has other tasks.
-            await asyncio.sleep(0)
+            await pacer.take(STEPS_PER_TURN)
         if entry is None or entry.request is None or key == search.key:
             continue
         made = entry.created_at.timestamp()

@@ -11,13 +11,13 @@ from collections import defaultdict
 from concurrent.futures import Future, wait
 from contextlib import suppress
 
+from lmcache.cache.backend import Backend
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.cache.merging.flights import Flight
 from lmcache.cache.merging.limiter import Limiter, Turn
-from lmcache.cache.store import CoordinatedStore
 from lmcache.support.process import LOCK, on_fork, process_id
 from lmcache.support.tasks import background_loop, start_on
-from lmcache.support.waiting import blocked_loops
+from lmcache.support.waiting import blocked_loops, result_of
 
 LEASE_SECONDS = 8.0
 RENEW_SECONDS = 2.0
@@ -30,7 +30,7 @@ _POLLS_PER_SECOND = 1000  # For all of a process's waiting calls together.
 class Hold:
     def __init__(self) -> None:
         self.flight: Flight | None = None
-        self.claimed: tuple[CoordinatedStore, LmCacheKey] | None = None
+        self.claimed: tuple[Backend, LmCacheKey] | None = None
         self._slot: tuple[Limiter, Turn] | None = None
         self._loop = asyncio.get_running_loop()
         self._owner = process_id()
@@ -42,13 +42,13 @@ class Hold:
         self.flight = flight
         _keeper.watch(self)
 
-    async def claim(self, store: CoordinatedStore, key: LmCacheKey) -> bool:
+    async def claim(self, store: Backend, key: LmCacheKey) -> bool:
         flight = self.flight
         if flight is None:  # It was let go while it waited: a claim now would not be renewed.
             return True
         # Noted first: if this is cancelled the claim may still be made, and must be released.
         self.claimed = (store, key)
-        claiming = asyncio.ensure_future(store.claim(key, self._owner, LEASE_SECONDS))
+        claiming = asyncio.ensure_future(result_of(store.claim(key, self._owner, LEASE_SECONDS)))
         try:
             flight.is_claimed = await asyncio.shield(claiming)
         except asyncio.CancelledError:
@@ -107,14 +107,14 @@ class Hold:
         elif flight:
             flight.land()
 
-    async def release(self, flight: Flight, store: CoordinatedStore, key: LmCacheKey) -> None:
+    async def release(self, flight: Flight, store: Backend, key: LmCacheKey) -> None:
         # The flight lands last, or this could end the claim of the leader that comes next.
         try:
             with suppress(Exception):  # A claim that stays runs out by itself.
                 async with asyncio.timeout(LEASE_SECONDS):
                     if self._renewal:
                         await asyncio.wait([self._renewal])
-                    await store.release(key, self._owner)
+                    await result_of(store.release(key, self._owner))
         finally:
             flight.land()
 
@@ -123,14 +123,6 @@ class Hold:
             self._active_at = now
         if now - self._active_at >= IDLE_SECONDS or self._loop.is_closed():
             self.let_go()
-
-    async def claim_again(self) -> None:
-        """The renewal for a store that has only the public protocol."""
-        flight, claimed = self.flight, self.claimed
-        if flight and flight.is_claimed and claimed:
-            store, key = claimed
-            self._renewal = asyncio.create_task(store.claim(key, self._owner, LEASE_SECONDS))
-            await self._renewal
 
 
 class _Keeper:
@@ -156,7 +148,7 @@ class _Keeper:
                 atexit.unregister(self._let_all_go)
                 atexit.register(self._let_all_go)
 
-    def release(self, hold: Hold, flight: Flight, store: CoordinatedStore, key: LmCacheKey) -> None:
+    def release(self, hold: Hold, flight: Flight, store: Backend, key: LmCacheKey) -> None:
         release = start_on(background_loop(), hold.release(flight, store, key)).done
         self._releases.add(release)
         release.add_done_callback(self._releases.discard)
@@ -180,7 +172,7 @@ class _Keeper:
             self._start_renewals()
 
     def _start_renewals(self) -> None:
-        by_store: dict[int, dict[Hold, tuple[CoordinatedStore, LmCacheKey]]] = defaultdict(dict)
+        by_store: dict[int, dict[Hold, tuple[Backend, LmCacheKey]]] = defaultdict(dict)
         for hold in list(self.holds):
             if claimed := hold.claimed:
                 by_store[id(claimed[0])][hold] = claimed
@@ -188,15 +180,11 @@ class _Keeper:
             if store_id not in self._renewals:
                 self._renewals[store_id] = asyncio.create_task(self._renew(claims))
 
-    async def _renew(self, claims: dict[Hold, tuple[CoordinatedStore, LmCacheKey]]) -> None:
+    async def _renew(self, claims: dict[Hold, tuple[Backend, LmCacheKey]]) -> None:
         store, _ = next(iter(claims.values()))
         with suppress(Exception):  # The next renewal tries again.
-            if renew_together := getattr(store, "_renew", None):
-                await renew_together(
-                    [key for _, key in claims.values()], process_id(), LEASE_SECONDS
-                )
-            else:
-                await asyncio.gather(*map(Hold.claim_again, claims), return_exceptions=True)
+            keys = [key for _, key in claims.values()]
+            await result_of(store.renew(keys, process_id(), LEASE_SECONDS))
         del self._renewals[id(store)]
 
     def _let_all_go(self) -> None:

@@ -5,7 +5,7 @@ import sqlite3
 import time
 from contextlib import suppress
 
-from lmcache.cache.explain.nearest import ALWAYS_SEARCHED, SHORTLIST, TWINS, Search, Shortlist
+from lmcache.cache.backend.search import ALWAYS_SEARCHED, SHORTLIST, TWINS, Search, Shortlist
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.stores.sqlite.file import SqliteFile
 

@@ -6,12 +6,16 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from math import inf
 from typing import Any, TypeVar
 
+from lmcache.cache.backend.catalog import Filter, Found, Inventory
+from lmcache.cache.backend.search import Search, Shortlist
+from lmcache.cache.backend.totals import Row, Sum, Totals
+from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.keys.key import LmCacheKey
-from lmcache.cache.store import LmCacheStore, ManagedStore
-from lmcache.manage.catalog import BuiltInCatalog, Catalog, Filter, Inventory
-from lmcache.manage.totals import Row, Sum, Totals
-from lmcache.stores.base import BaseStore
-from lmcache.stores.sqlite.store import SqliteLmCache, label
+from lmcache.cache.keys.record import digests_only
+from lmcache.stores.catalog import StoreCatalog
+from lmcache.stores.sqlite import requests as sqlite_requests
+from lmcache.stores.sqlite import upkeep as sqlite_upkeep
+from lmcache.stores.sqlite.backend import SqliteBackend, label, prepare
 from lmcache.stores.sqlite.upkeep import used_bytes
 
 T = TypeVar("T")
@@ -52,25 +56,13 @@ OR link IN (
 """
 
 
-def catalog_of(store: LmCacheStore) -> Catalog:
-    if isinstance(store, SqliteLmCache):
-        return SqliteCatalog(store)
-    if isinstance(store, BaseStore):
-        return BuiltInCatalog(store)
-    if isinstance(store, ManagedStore):
-        return Catalog(store)
-    raise TypeError(
-        f"a {type(store).__name__} cannot be managed; give open_store(path_or_url), "
-        "or a store with keys(), read() and delete()"
-    )
-
-
-class SqliteCatalog(BuiltInCatalog):
-    store: SqliteLmCache
+class SqliteCatalog(StoreCatalog):
+    backend: SqliteBackend
+    counts_hits = True
     empty_bytes = 96 * 1024  # Each table and index has a root page, and a last one part full.
 
     async def _read(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
-        return await self.store._reading(self.store._file.read, work)
+        return await self.backend.reading(self.backend.file.read, work)
 
     async def _query(self, query: str, parameters: Any = ()) -> list[Any]:
         return await self._read(lambda db: db.execute(query, parameters).fetchall()) or []
@@ -87,7 +79,7 @@ class SqliteCatalog(BuiltInCatalog):
         return Inventory([Row(LmCacheKey(key), *rest) for key, *rest in rows], [])
 
     async def totals(self, now: float) -> tuple[list[Totals], int]:
-        await self.store._writing(self.store._file.write_hits)
+        await self.backend.writing(self.backend.file.write_hits)
         rows = await self._query(_TOTALS, (now,))
         # Each group is given its share of the file.
         file_bytes = await self._query(
@@ -135,6 +127,51 @@ class SqliteCatalog(BuiltInCatalog):
             f"{self.location} is corrupt ({finding.splitlines()[-1]}); copy it to a new store"
             for finding in await self._read(findings) or []
         ]
+
+    def _load_some(self, keys: Sequence[LmCacheKey], full: bool) -> list[Found]:
+        """One bad page must not keep the other entries from being checked or saved."""
+        for attempt in (keys, keys[:1]):
+            try:
+                return super()._load_some(attempt, full)
+            except sqlite3.DatabaseError as error:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_CORRUPT:
+                    raise
+        return [
+            Found(keys[0], None, self.backend.damaged(keys[0], "its part of the file is corrupt"))
+        ]
+
+    def exists(self) -> bool:
+        return self.backend.file.exists()
+
+    def _size_of(self, key: LmCacheKey) -> int:
+        query = "SELECT length(body) + ifnull(length(outline), 0) FROM entries WHERE key = ?"
+        return int((self.backend.file.row(query, (key,)) or [0])[0])
+
+    def _size_for(self, entry: LmCacheEntry) -> int:
+        return prepare(entry.key, entry).own_size  # At least: `_restore` holds the exact limit.
+
+    def _room(self) -> int | None:
+        return self.backend.retention.max_bytes and self.backend.retention.max_bytes - (
+            self.backend.file.read(used_bytes) or 0
+        )
+
+    def _compact(self) -> None:
+        if self.backend.file.exists():
+            sqlite_upkeep.compact(self.backend.file)
+
+    async def shortlist(self, search: Search) -> Shortlist:
+        record = (
+            search.record if self.backend.retention.keep_requests else digests_only(search.record)
+        )
+        wanted, namespace = sqlite_requests.split(record).sketch, label(search.namespace)
+        found = await self.backend.reading(
+            self.backend.file.read,
+            lambda db: sqlite_upkeep.shortlist(db, search, wanted, namespace),
+        )
+        return found or Shortlist([], 0, True)
+
+    def _restore(self, entries: list[LmCacheEntry], replace: bool) -> int:
+        return self.backend.restore(entries, replace)
 
 
 def _pattern_for(text: str) -> tuple[str, str]:

@@ -26,7 +26,7 @@ class Row(NamedTuple):
     usd: float | None
 
     @staticmethod
-    def of(entry: LmCacheEntry, size: int, hits: int) -> "Row":
+    def of(entry: LmCacheEntry, size: int, hits: int = 0) -> "Row":
         made, cost = entry.created_at.timestamp(), entry.cost
         return Row(
             LmCacheKey(entry.key),
