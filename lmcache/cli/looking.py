@@ -138,7 +138,8 @@ def show(
         _say_wrapped(
             f"{path}: {json.dumps(option, ensure_ascii=False)}", f"{heading:<11}", " " * 13
         )
-    turns = readable.conversation(entry) or [readable.Turn("request", "(its text was not kept)")]
+    turns = [(turn.role, readable.text_of(turn)) for turn in readable.conversation(entry)]
+    turns = turns or [("request", "(its text was not kept)")]
     for role, text in (*turns, ("answer", readable.answer(entry))):
         # Indented, so that no stored text can pass for a heading.
         terminal.say("", f"{role}:")

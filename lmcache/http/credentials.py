@@ -8,8 +8,8 @@ import httpx2
 
 from lmcache.cache.keys.record import digest
 from lmcache.http.envelope import Address
-from lmcache.providers.wire import Json, as_object, as_objects
 from lmcache.wire.credentials import credentials_in, is_credential_header
+from lmcache.wire.fields import Json, as_object, as_objects
 
 # Shorter keys are stand-ins such as "EMPTY" or "YOUR_API_KEY", which any text may well contain.
 _SHORTEST = 16

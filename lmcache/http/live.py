@@ -31,7 +31,7 @@ async def go_live(link: Link, call: Call, question: HttpQuestion) -> httpx2.Resp
                 call.finish_unstored(None, None)
             await link.step(call.aclose())
             return marked(upstream, call.status, call.key, call.bypass)
-        recording = Recording(question, question.api, upstream.headers)
+        recording = Recording(question, upstream.headers)
         return await _Relay(link, call, upstream, recording, started).response()
     except BaseException:
         await link.close(upstream)

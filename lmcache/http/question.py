@@ -14,19 +14,22 @@ from lmcache.cache.keys.key import KeyDraft, draft_for_json
 from lmcache.cache.keys.record import Record
 from lmcache.cache.keys.redaction import redact
 from lmcache.cache.policy import LmCachePolicy
-from lmcache.http import apis
 from lmcache.http.credentials import credentials_of, hidden
 from lmcache.http.envelope import address_of, keyed_headers, shown_headers
-from lmcache.http.readers import gemini_config
-from lmcache.providers.wire import Json, as_text
+from lmcache.wire.api import ApiRequest
+from lmcache.wire.apis import api_of, apis_at
+from lmcache.wire.fields import Json
 
 _POLICY, _SAMPLE, _ROLE = _CONTROLS = "x-lmcache-policy", "x-lmcache-sample", "x-lmcache-role"
 NOT_A_CALL = "not a model call"
-NOT_EVENTS = "stream without alt=sse"
 
 
 class HttpQuestion:
-    """`api` is None for a request that is no model call, and `bypass` says why one has no key."""
+    """An HTTP request, and what its API says of it once `read_body` has been called.
+
+    `api` is None for a request that is no model call. `bypass` says why a call has no key, and
+    `uncountable` why a budget cannot count it.
+    """
 
     def __init__(self, request: httpx2.Request, ignored_headers: Collection[str]) -> None:
         url = request.url
@@ -36,10 +39,14 @@ class HttpQuestion:
         self.headers, self._controls = keyed_headers(
             request.headers.raw, url.netloc, ignored_headers
         )
-        self.api = apis.api_at(request.method, self.fingerprint)
+        self.api = next(iter(apis_at(request.method, self.fingerprint)), None)
         self.body: Json = {}
         self.bypass: str | None = NOT_A_CALL
+        self.model = ""
+        self.streams = False
         self.temperature: float | None = None
+        self.max_output_tokens: int | None = None
+        self.uncountable: str | None = None
         self.policy: LmCachePolicy | None = None
         self.sample: int | None = None
         self.role: str | None = None
@@ -63,37 +70,25 @@ class HttpQuestion:
                 raise ValueError(f"unknown header {name}; use {', '.join(_CONTROLS)}")
 
     def read_body(self, content: bytes) -> None:
-        api, body = self.api, _json_object(content)
-        if api is None or body is None or not api.is_call(body):
-            self.api = None
+        body = _json_object(content)
+        self.api = api = (
+            None if body is None else api_of(self.request.method, self.fingerprint, body)
+        )
+        if api is None or body is None:
             self.bypass = "body is not a JSON object" if body is None else NOT_A_CALL
             return
+        request = ApiRequest(self.fingerprint, self.address.query, body)
         self.body = body
-        temperature = (gemini_config(body) if api is apis.GEMINI else body).get("temperature")
-        if api is apis.EMBEDDINGS:
-            self.temperature = 0  # Its repeats are not samples.
-        elif isinstance(temperature, int | float):
-            self.temperature = temperature
-        if state := api.state(body):
-            self.bypass = f"state on the server: {state}"
-        elif api is apis.GEMINI and self.streams and ("alt", "sse") not in self.address.query:
-            self.bypass = NOT_EVENTS
-        else:
-            self.bypass = None
+        self.model = api.model(request)
+        self.streams = api.streams(request)
+        self.temperature = api.temperature(body)
+        self.max_output_tokens = api.max_output_tokens(body)
+        self.bypass = api.bypass(request)
+        self.uncountable = api.uncountable(request)
 
     @property
     def provider(self) -> str:
         return self.api.provider if self.api else "http"
-
-    @property
-    def model(self) -> str:
-        if self.api is apis.GEMINI:
-            return self.fingerprint.rpartition("/")[2].rpartition(":")[0]
-        return as_text(self.body.get("model"))
-
-    @property
-    def streams(self) -> bool:
-        return self.body.get("stream") is True or self.fingerprint.endswith(apis.GEMINI_STREAM)
 
     def draft(self, namespace: str) -> KeyDraft:
         if self.bypass or not self.api:
@@ -119,7 +114,9 @@ class HttpQuestion:
         return None
 
     def accepts(self, answer: Answer, format: AnswerFormat) -> bool:
-        return type(answer) is HttpResponse
+        if type(answer) is not HttpResponse:
+            return False
+        return self.api is None or self.api.is_answer(self.body, answer.body)
 
 
 def _json_object(content: bytes) -> Json | None:

@@ -6,98 +6,109 @@ import httpx2
 
 from lmcache.cache.entry import HttpResponse
 from lmcache.cache.keys.redaction import redact
-from lmcache.http import apis
 from lmcache.http.question import HttpQuestion
-from lmcache.lm.response import TokenUsage
-from lmcache.providers.wire import BadReply, Json, as_object, read_json
-from lmcache.wire.sse import SseDecoder
+from lmcache.lm.cost import Cost, one_call
+from lmcache.wire.fields import Json
+from lmcache.wire.prices import Pricer
 
 _KEPT_HEADERS = ("content-type", "request-id", "x-request-id", "openai-model", "openai-version")
-# The fields in which the Responses API gives the request back.
-_ECHOES = ("tools", "instructions", "metadata", "prompt")
+_LIST_PRICES = Pricer(None)
 
 
 class Recording:
-    def __init__(self, question: HttpQuestion, api: apis.Api, headers: httpx2.Headers) -> None:
-        is_events = headers.get("content-type", "").lower().startswith("text/event-stream")
-        self.is_stream = question.streams or is_events
+    """The reply to a model call, whose status is 200: give it each chunk, and then `end` it."""
+
+    def __init__(self, question: HttpQuestion, headers: httpx2.Headers) -> None:
+        assert question.api
+        self._api = api = question.api
+        content_type = headers.get("content-type", "").lower()
+        self.is_stream = question.streams or content_type.startswith(api.framing.content_type)
         self.reader = api.reader(question.body)
         self._question = question
         self._headers = {name: headers[name] for name in _KEPT_HEADERS if name in headers}
-        self._decoder = SseDecoder()
+        self._framing = api.framing()
         self._kept = bytearray()
-        self._event_start = 0  # In `_kept`, of the event that is arriving.
+        self._frame_start = 0  # In `_kept`, of the frame that is arriving.
+        self._grown = 0  # By how many bytes the rewritten frames are longer than they came.
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the reply has come to its end. It may still have an `objection`."""
+        return self.reader.is_finished
 
     @property
     def is_complete(self) -> bool:
         """Whether a stream's last event has come."""
-        return self.reader.is_finished and self.reader.has_last_event
+        return self.reader.is_complete
+
+    @property
+    def has_finish_reason(self) -> bool:
+        """Whether every choice has its finish reason, though usage or a last event may follow."""
+        return self.reader.has_finish_reason
 
     def add(self, chunk: bytes) -> None:
-        if not self.is_stream:
+        if chunk and not self.is_complete:
             self._kept += chunk
-            return
-        for line in chunk.splitlines(keepends=True):
-            if self.is_complete:
-                return
-            self._kept += line
-            self._read_events(line)
+            if self.is_stream:
+                self._read_frames(chunk)
 
     def end(self) -> None:
         """The body has ended where it said it would."""
         if self.is_stream:
-            self._read_events(b"")
-        elif (reply := self._parsed(self._kept.decode(errors="replace"))) is not None:
-            self.reader.read_reply(reply)
-            if hidden := self._without_echoed_secrets(reply):
-                self._kept[:] = json.dumps(hidden).encode()
+            if not self.is_complete:
+                self._read_frames(b"")
+        elif self._hides_secrets(reply := self.reader.read_body(self._text())):
+            self._kept[:] = json.dumps(reply).encode()
 
-    def _read_events(self, line: bytes) -> None:
-        for name, data in self._decoder.feed(line):
-            self.reader.has_failed |= name == "error"
-            if data.strip() == "[DONE]":
-                self.reader.read_done()
-            elif (event := self._parsed(data)) is not None:
-                self.reader.read_event(event)
-                if hidden := self._without_echoed_secrets(as_object(event.get("response"))):
-                    data = json.dumps(event | {"response": hidden})
-                    opening = f"event: {name}\n" if name else ""
-                    self._kept[self._event_start :] = f"{opening}data: {data}\n\n".encode()
-            self._event_start = len(self._kept)
+    def _read_frames(self, chunk: bytes) -> None:
+        for frame in self._framing.feed(chunk):
+            end = frame.end + self._grown
+            if self._hides_secrets(event := self.reader.read_frame(frame)):
+                rewritten = self._framing.encode(frame.name, json.dumps(event))
+                self._kept[self._frame_start : end] = rewritten
+                end = self._frame_start + len(rewritten)
+                self._grown = end - frame.end
+            self._frame_start = end
+            if self.is_complete:
+                del self._kept[end:]
+                return
 
-    def _parsed(self, text: str) -> Json | None:
+    def _hides_secrets(self, document: Json | None) -> bool:
+        """Redacts what a document repeats of the request. If False, its own bytes can be kept."""
+        holder, names = self._api.echoes(document or {})
+        if not (echoed := {name: holder[name] for name in names if name in holder}):
+            return False
         try:
-            return read_json(text)
-        except BadReply:
-            self.reader.has_failed = True
-            return None
-
-    def _without_echoed_secrets(self, response: Json) -> Json | None:
-        """None if it has none, so that the provider's own bytes are kept."""
-        if self._question.api is not apis.RESPONSES:
-            return None
-        echoes = {name: response[name] for name in _ECHOES if name in response}
-        try:
-            hidden = redact(echoes)
+            hidden = redact(echoed)
         except RecursionError:
-            self.reader.has_failed = True
-            return None
-        return None if hidden == echoes else response | hidden
+            self.reader.fail("the reply nests too deeply")
+            return False
+        holder |= hidden
+        return bool(hidden != echoed)
+
+    def _text(self) -> str:
+        return self._kept.decode(errors="replace")
 
     def answer(self) -> HttpResponse:
         return HttpResponse(
             status=200,
             headers=self._headers,
-            body=self._kept.decode(errors="replace"),
-            usage=self.reader.usage or TokenUsage(),
+            body=self._text(),
+            usage=self.reader.usage(),
             model=self.reader.model,
         )
 
+    def cost(self, seconds: float) -> Cost:
+        """What the reply has cost so far."""
+        usage = self.reader.usage()
+        cost = one_call(usage, seconds)
+        return _LIST_PRICES.priced(self._question, self.reader.model, usage, cost)
+
     def objection(self, answer: HttpResponse) -> str | None:
         """Why `answer` must not be stored."""
-        if self.reader.has_failed:
+        if self.reader.failure:
             return "the reply is an error or is malformed"
-        if not self.reader.is_finished:
+        if not self.is_finished:
             return "the answer is unfinished"
         if answer.body.encode() != self._kept:
             return "the reply is not UTF-8"

@@ -62,7 +62,7 @@ async def list_entries(
 
 
 def _holds(entry: LmCacheEntry, text: str) -> bool:
-    texts = [*(turn.text for turn in readable.conversation(entry)), readable.answer(entry)]
+    texts = [*map(readable.text_of, readable.conversation(entry)), readable.answer(entry)]
     return any(text in each.lower() for each in texts)
 
 

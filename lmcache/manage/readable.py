@@ -1,42 +1,46 @@
-"""An entry's conversation and answer as text for people, whichever API it was made for."""
+"""An entry's conversation and answer for people to read, whichever API it was made for."""
 
-import json
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 from lmcache.cache.entry import HttpResponse, LmCacheEntry
-from lmcache.cache.keys.record import DIGESTS_ONLY, fields_of, turns_field
+from lmcache.cache.keys.record import DIGESTS_ONLY, api_of_record, fields_of
 from lmcache.lm.value import to_data
-from lmcache.manage.http_text import answer_text
-
-_SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
-_PROMPT_FIELDS = ("prompt", "input", "content", "contents")
-
-
-class Turn(NamedTuple):
-    role: str
-    text: str
+from lmcache.wire.apis import apis_at
+from lmcache.wire.conversation import Part, Piece, Turn, as_result, image, other, text_at, turn
+from lmcache.wire.fields import Json, as_objects, as_text
 
 
 def conversation(entry: LmCacheEntry) -> list[Turn]:
-    """Empty if the request's text was not kept."""
+    """What the model was told. Empty if the request's text was not kept."""
     if entry.request is None or DIGESTS_ONLY in entry.request:
         return []
-    fields, turns = fields_of(entry.request), turns_field(entry.request)
-    system = [Turn("system", _text(fields[name])) for name in _SYSTEM_FIELDS if fields.get(name)]
-    if turns:
-        return system + [Turn(_role(turn), _text(turn)) for turn in fields[turns]]
-    return system + [Turn("user", _text(fields[name])) for name in _PROMPT_FIELDS if name in fields]
+    if api := api_of_record(entry.request):
+        return list(api.conversation(entry.request["body"]))
+    messages = as_objects(entry.request.get("messages"))
+    return [turn(message.get("role"), _neutral_pieces(message)) for message in messages]
+
+
+def answers(entry: LmCacheEntry) -> list[Turn]:
+    """What the model said: a turn for each choice. A reply that cannot be read is shown whole."""
+    response = entry.response
+    if not isinstance(response, HttpResponse):
+        return [turn("assistant", _neutral_pieces(to_data(response.assistant)))]
+    # The request may not have been kept, so the API is told by the endpoint alone.
+    readings = (api.answers(response.body) for api in apis_at("POST", entry.fingerprint))
+    return next(filter(None, readings), [Turn("assistant", [Part("text", response.body)])])
 
 
 def options(entry: LmCacheEntry) -> dict[str, Any]:
     """The rest of the request, beside its model and its conversation, by each field's path."""
     if entry.request is None or DIGESTS_ONLY in entry.request:
         return {}
-    shown = ("model", "messages", "continuation", "body", *_SYSTEM_FIELDS, *_PROMPT_FIELDS)
+    api = api_of_record(entry.request)
+    told = (api.turns_field, *api.system_fields) if api else ("messages",)
     usual = {"method": "POST", "url": entry.fingerprint, "sample": 0}
     rest: dict[str, Any] = {}
     for name, item in {**entry.request, **fields_of(entry.request)}.items():
-        if name in shown or (name in usual and item == usual[name]):
+        if name in ("model", "continuation", "body", *told) or usual.get(name, ...) == item:
             continue
         if isinstance(item, dict):
             rest |= {f"{name}.{field}": each for field, each in item.items()}
@@ -46,50 +50,45 @@ def options(entry: LmCacheEntry) -> dict[str, Any]:
 
 
 def prompt(entry: LmCacheEntry) -> str:
-    """The last thing that the model was told."""
-    return next((turn.text for turn in reversed(conversation(entry))), "")
+    """The last thing that the model was told, as text."""
+    return next(map(text_of, reversed(conversation(entry))), "")
 
 
 def answer(entry: LmCacheEntry) -> str:
-    if isinstance(entry.response, HttpResponse):
-        return answer_text(entry.response)
-    return _text(to_data(entry.response.assistant))
+    """What the model said, as text."""
+    turns = answers(entry)
+    if isinstance(entry.response, HttpResponse):  # Its reasoning shows only if it is all there is.
+        spoken = [Turn(role, [p for p in parts if p.kind != "reasoning"]) for role, parts in turns]
+        turns = spoken if any(each.parts for each in spoken) else turns
+    return "\n\n".join(filter(None, map(text_of, turns)))
 
 
-def _role(turn: object) -> str:
-    if not isinstance(turn, dict):
-        return "user"
-    kind = str(turn.get("type", ""))
-    unnamed = "tool" if kind.endswith("_output") else "assistant" if kind else "user"
-    return str(turn.get("role", unnamed))
+def text_of(turn: Turn) -> str:
+    return "\n".join(filter(None, map(_part_text, turn.parts)))
 
 
-def _text(item: object) -> str:
-    """Of a turn, a part or a list of them."""
-    if isinstance(item, list):
-        if all(isinstance(each, int) for each in item):  # Token ids.
-            return json.dumps(item) if item else ""
-        return "\n".join(filter(None, map(_text, item)))
-    if not isinstance(item, dict):
-        return "" if item is None else str(item)
-    kind = item.get("type", "")
-    if kind in ("reasoning", "thinking") or item.get("thought"):
-        thought = _text([item.get(name) for name in ("text", "thinking", "summary", "content")])
-        return f"[reasoning] {thought}".rstrip()
-    for wrapper in ("function", "functionCall", "functionResponse"):
-        if isinstance(item.get(wrapper), dict):
-            item = item[wrapper]
-    for name in ("arguments", "input", "args", "response"):
-        if "name" in item and name in item:
-            return f"{item['name']}({_json(item[name])})"
-    if kind == "tool_call":
-        return f"{item.get('name')}({{}})"
-    inside = [name for name in ("text", "content", "parts", "output", "tool_calls") if name in item]
-    if inside:
-        return _text([item[name] for name in inside])
-    named = [kind or next(iter(item), ""), item.get("media_type"), item.get("name")]
-    return f"[{' '.join(str(each) for each in named if each)}]"
+def _part_text(part: Part) -> str:
+    if part.kind == "reasoning":
+        return f"[reasoning] {part.text}"
+    if part.kind == "image":
+        return f"[image {part.name}]" if part.name else "[image]"
+    if part.kind == "other":
+        return f"[{part.name}]"
+    return f"{part.name}({part.text or '{}'})" if part.name else part.text
 
 
-def _json(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def _neutral_pieces(message: Json) -> Iterator[Piece]:
+    """Of a `Message` or a `ToolResult`, as data."""
+    yield from text_at("text", message, "content")
+    for part in as_objects(message.get("content")):
+        kind = part.get("type")
+        if kind in ("text", "reasoning"):
+            yield from text_at(kind, part, "text")
+        elif kind == "tool_call":
+            yield Piece("tool_call", part, "arguments", as_text(part.get("name")))
+        elif kind == "tool_result":
+            yield from as_result(_neutral_pieces(part))
+        elif kind == "image":
+            yield image("", part.get("media_type"), part.get("data"))
+        else:
+            yield other(kind, part.get("media_type"), part.get("name"))

@@ -1,36 +1,42 @@
 """The life of a call through an official SDK, the same for every wire API."""
 
-import time
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
+from functools import partial
 
 from lmcache.lm.cost import Cost, Metered, one_call
 from lmcache.lm.errors import LmError, LmProviderError
+from lmcache.lm.remote import Dispatch, RemoteLm, dispatch
 from lmcache.lm.request import LmRequest
 from lmcache.lm.response import LmResponse, TokenUsage
 from lmcache.lm.stream import StreamEvent, replay
+from lmcache.providers.bill import Bill
 from lmcache.providers.clients import LoopClients
-from lmcache.providers.exchange import Exchange
+from lmcache.providers.exchange import BadReply, Exchange
 from lmcache.providers.sdk import ClientFactory
-from lmcache.providers.wire import BadReply, WireApi, error_message
+from lmcache.providers.translator import Translator
 from lmcache.wire.credentials import credentials_in, redact
+from lmcache.wire.fields import error_message
 from lmcache.wire.prices import listed_usd
+from lmcache.wire.reader import Reader
 
 # How a provider turns down a continuation. 200 is an error inside a stream or a body.
 _CONTINUATION_REFUSED = {200, 400, 404, 410, 422, 501}
 _LONGEST_MESSAGE = 2000
 
 
-class SdkLm:
+class SdkLm(RemoteLm):
     """Sends JSON through the SDK's `post`, which keeps its auth, retries and timeouts.
 
     The SDKs' typed methods would refuse fields that compatible servers take, and hide some of
     what those send back.
     """
 
-    def __init__(self, id: str, api: WireApi, factory: ClientFactory, fingerprint: str) -> None:
+    def __init__(
+        self, id: str, translator: Translator, factory: ClientFactory, fingerprint: str
+    ) -> None:
         self._id = id
-        self._api = api
+        self._translator = translator
         self._factory = factory
         self._fingerprint = fingerprint
         self._clients = LoopClients(factory.build)
@@ -46,43 +52,62 @@ class SdkLm:
         return self._fingerprint
 
     async def complete(self, request: LmRequest) -> Metered[LmResponse]:
-        events = [event async for event in self._call(request, stream=False) if event.metered]
+        events = [event async for event in self._call(request, False, None) if event.metered]
         assert events[-1].metered
         return events[-1].metered
 
     def stream(self, request: LmRequest) -> AsyncGenerator[StreamEvent, None]:
         """Deltas as they arrive, then one event whose `metered` is the whole answer."""
-        return self._call(request, stream=True)
+        return self._call(request, True, dispatch.get())
 
     async def aclose(self) -> None:
         """Closes connections, once calls in flight have ended. A later call opens new ones."""
         await self._clients.aclose()
 
-    async def _call(self, request: LmRequest, stream: bool) -> AsyncGenerator[StreamEvent, None]:
-        short = None if self._continuations_ignored else self._api.continued_body(request)
-        cost = Cost.zero()
+    def _only_sends(self) -> bool:
+        kind = type(self)
+        is_patched = not vars(self).keys().isdisjoint(("complete", "stream"))
+        return kind.complete is SdkLm.complete and kind.stream is SdkLm.stream and not is_patched
+
+    def _runs_on_any_loop(self) -> bool:
+        return self._factory.suits_any_loop()
+
+    def _secrets(self) -> list[str]:
+        return self._factory.secrets()
+
+    async def _call(
+        self, request: LmRequest, stream: bool, sent_by: Dispatch | None
+    ) -> AsyncGenerator[StreamEvent, None]:
+        sent_by = sent_by or dispatch.get() or Dispatch({})
+        headers = sent_by.loopback_headers if self._factory.endpoint.is_loopback else {}
+        translator = self._translator
+        bill = Bill(sent_by.receipt, partial(self._cost, request))
+        short = None if self._continuations_ignored else translator.continued_body(request)
         for continued in (True, False) if short else (False,):
-            body = short if short and continued else self._api.body(request)
-            exchange = Exchange(self._api, continued)
+            body = short if short and continued else translator.body(request)
+            exchange = Exchange(translator, body, continued)
             failure = None
             try:
                 async with self._clients.current() as client:
-                    started = time.perf_counter()
+                    bill.start(exchange.reader)
                     try:
-                        await exchange.send(client, body, stream or self._api.must_stream(body))
-                        while deltas := await exchange.next_deltas():
+                        await exchange.send(client, stream, headers)
+                        while (deltas := await exchange.next_deltas()) is not None:
+                            bill.update()
                             for delta in deltas:
                                 yield delta
-                        if exchange.reply is not None:
-                            response = self._api.response(exchange.reply, request)
-                            cost += self._cost(request, response, time.perf_counter() - started)
-                        if not exchange.lost_history:
+                        if exchange.reply is not None and not exchange.lost_history:
+                            cost, usage = bill.total(), exchange.reader.usage()
+                            response = translator.response(exchange.reply, request, usage)
                             # Before closing, which waits: a cancellation there would lose it.
                             for event in _last_events(Metered(response, cost), exchange.spoke):
                                 yield event
                             return
                     finally:
+                        bill.update()
                         await exchange.aclose()
+                    if exchange.reply is not None:
+                        bill.total()
             except (LmError, ImportError):
                 raise
             except Exception as error:
@@ -93,25 +118,25 @@ class SdkLm:
                 raise failure  # Out here it has no context: the SDK's error holds the key.
             self._continuations_ignored = True
 
-    def _cost(self, request: LmRequest, response: LmResponse, seconds: float) -> Cost:
-        usd = None
-        if response.usage != TokenUsage():  # With no usage the price is unknown, not zero.
-            for model in dict.fromkeys([response.model or request.model, request.model]):
-                if (usd := listed_usd(self._id, model, response.usage)) is not None:
+    def _cost(self, request: LmRequest, reader: Reader, seconds: float) -> Cost:
+        usage, usd = reader.usage(), None
+        if usage != TokenUsage():  # With no usage the price is unknown, not zero.
+            for model in dict.fromkeys([reader.model or request.model, request.model]):
+                if (usd := listed_usd(self._id, model, usage)) is not None:
                     break
-        return one_call(response.usage, seconds, usd)
+        return one_call(usage, seconds, usd)
 
     def _failure(self, error: Exception, exchange: Exchange) -> LmProviderError:
         http = getattr(error, "response", None) or exchange.http
         status = getattr(http, "status_code", None)
-        if isinstance(error, BadReply):
-            message = str(error)
+        if exchange.reader.failure or isinstance(error, BadReply):
+            message = exchange.reader.failure or str(error)
         elif body := getattr(error, "body", None):
             message = error_message(body)
         else:
             cause = error.__cause__ or error
             message = f"{type(cause).__name__}: {str(cause) or error}"
-        secrets = self._factory.secrets()
+        secrets = self._secrets()
         with suppress(AttributeError, RuntimeError):  # A token that the client fetched itself.
             secrets += credentials_in((http or error).request.headers.items())  # type: ignore[union-attr]
         message = redact(message, secrets)[:_LONGEST_MESSAGE]

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from lmcache.providers.adapter import SdkLm
-from lmcache.providers.messages_api import MessagesApi
+from lmcache.providers.messages import MessagesTranslator
 from lmcache.providers.sdk import ClientFactory, Sdk, fingerprint_of
 
 if TYPE_CHECKING:
@@ -43,4 +43,4 @@ class AnthropicLm(SdkLm):
         fingerprint = fingerprint_of(
             _SDK, "messages", factory.endpoint, revision, max_tokens=default_max_tokens
         )
-        super().__init__(_SDK.name, MessagesApi(default_max_tokens), factory, fingerprint)
+        super().__init__(_SDK.name, MessagesTranslator(default_max_tokens), factory, fingerprint)

@@ -8,88 +8,90 @@ from typing import Any
 
 from lmcache.lm.stream import StreamEvent
 from lmcache.providers.clients import Client
-from lmcache.providers.wire import BadReply, Json, WireApi, as_object, error_message, read_json
-from lmcache.wire.sse import SseDecoder
+from lmcache.providers.translator import Translator
+from lmcache.wire.fields import Json, as_object
 
 _DRAIN_SECONDS = 0.05
 
 
+class BadReply(Exception):
+    """A reply that came with a successful status holds no finished answer."""
+
+
 class Exchange:
-    """`reply` is set once the answer has finished.
+    """Sends one body and reads its reply, which `reader` judges as it does for the transport.
 
     Not a generator: a closing loop closes all generators at once, which fails for nested ones.
     """
 
-    def __init__(self, api: WireApi, continued: bool) -> None:
+    def __init__(self, translator: Translator, body: Json, continued: bool) -> None:
         self.http: Any = None
-        self.reply: Json | None = None
+        self.reader = translator.api.reader(body)
+        self.reply: Json | None = None  # Set once the answer has finished.
         self.spoke = False  # Whether the caller has been given a delta.
         self.lost_history = False  # Whether the server passed over the continuation.
-        self._api = api
+        self._translator = translator
+        self._body = body
         self._task = asyncio.current_task()
         self._unconfirmed = continued
-        self._assembler = api.assembler()
-        self._events = SseDecoder()
+        self._assembler = translator.assembler()
+        self._framing = translator.api.framing()
         self._chunks: AsyncIterator[bytes] | None = None
-        self._fault: BadReply | None = None
+        self._has_ended = False
 
-    async def send(self, client: Client, body: Json, stream: bool) -> None:
+    async def send(self, client: Client, stream: bool, headers: dict[str, str]) -> None:
         import httpx2  # The SDK has loaded it by now.
 
-        if stream:
+        body, path, options = self._body, self._translator.path, client.options
+        if stream := stream or self._translator.must_stream(body):
             body = dict(body)
-            for name, ours in self._api.stream_fields.items():
+            for name, ours in self._translator.stream_fields.items():
                 body[name] = ours | as_object(body.get(name)) if isinstance(ours, dict) else ours
-        call = {"cast_to": httpx2.Response, "options": client.options, "stream": stream}
+        if headers:
+            options = options | {"headers": options.get("headers", {}) | headers}
+        call = {"cast_to": httpx2.Response, "options": options, "stream": stream}
         try:
-            self.http = await client.sdk.post(self._api.path, body=body, **call)
+            self.http = await client.sdk.post(path, body=body, **call)
         except UnicodeEncodeError:  # A lone surrogate, which JSON can carry only escaped.
-            content = json.dumps(body).encode()
-            self.http = await client.sdk.post(self._api.path, content=content, **call)
+            self.http = await client.sdk.post(path, content=json.dumps(body).encode(), **call)
         if stream and "application/json" not in self.http.headers.get("content-type", ""):
             self._chunks = self.http.aiter_bytes()
-        else:
-            self.reply = self._read((await self.http.aread()).decode("utf-8-sig", "replace"))
+            return
+        reply = self.reader.read_body((await self.http.aread()).decode("utf-8-sig", "replace"))
+        if self.reader.failure or reply is None or not self.reader.is_finished:
+            raise BadReply(self.reader.failure or "the reply holds no answer")
+        self._confirm(reply)
+        self.reply = reply
 
-    async def next_deltas(self) -> list[StreamEvent]:
-        """What the stream brings next, or nothing once it is over."""
+    async def next_deltas(self) -> list[StreamEvent] | None:
+        """What the stream's next chunk brings, or None once the stream is over."""
+        if self._chunks is None or self.reply is not None or self.lost_history:
+            return None
+        reader = self.reader
+        # A finish reason that is a failure is still followed by the usage, which is billed.
+        if self._has_ended or (reader.failure and not reader.has_finish_reason):
+            raise BadReply(reader.failure or "the stream ended before the answer was finished")
+        chunk = await anext(self._chunks, b"")
         deltas: list[StreamEvent] = []
-        while self._chunks and not (deltas or self.reply is not None or self.lost_history):
-            if self._fault:
-                raise self._fault
-            chunk = await anext(self._chunks, b"")
-            try:
-                self._take(chunk, deltas)
-            except BadReply as fault:
-                self._fault = fault  # The deltas that came before it are still due.
+        for frame in self._framing.feed(chunk):
+            if (event := reader.read_frame(frame)) is not None and not reader.failure:
+                if not self._confirm(event):
+                    return None
+                deltas.extend(self._assembler.feed(event))
+            if reader.is_complete:
+                break
+        self._has_ended = reader.is_complete or not chunk
+        if self._has_ended and reader.is_finished and not reader.failure:
+            self.reply = self._assembler.reply()
         self.spoke |= bool(deltas)
         return deltas
 
-    def _take(self, chunk: bytes, deltas: list[StreamEvent]) -> None:
-        for name, data in self._events.feed(chunk):
-            if data.strip() == "[DONE]":
-                self._assembler.feed_done()
-            elif name == "error":
-                with suppress(ValueError):
-                    data = error_message(json.loads(data))
-                raise BadReply(data)
-            elif name != "ping":
-                deltas.extend(self._assembler.feed(self._read(data)))
-            if self.lost_history:
-                deltas.clear()
-                return
-            if self._assembler.reply is not None:
-                self.reply = self._assembler.reply
-                return
-        if not chunk:
-            raise BadReply("the stream ended before the answer was finished")
-
-    def _read(self, text: str) -> Json:
-        data = read_json(text)
+    def _confirm(self, document: Json) -> bool:
+        """Whether the server has the earlier turns, as a continued call's first document shows."""
         if self._unconfirmed:
             self._unconfirmed = False
-            self.lost_history = not self._api.confirms_continuation(data)
-        return data
+            self.lost_history = not self._translator.confirms_continuation(document)
+        return not self.lost_history
 
     async def aclose(self) -> None:
         if self.http is None:

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Literal
 
 from lmcache.providers.adapter import SdkLm
-from lmcache.providers.chat_api import ChatApi
-from lmcache.providers.responses_api import ResponsesApi
+from lmcache.providers.chat import ChatTranslator
+from lmcache.providers.responses import ResponsesTranslator
 from lmcache.providers.sdk import ClientFactory, Sdk, fingerprint_of
 
 if TYPE_CHECKING:
@@ -39,5 +39,9 @@ class OpenAiLm(SdkLm):
             raise ValueError(f'api {api!r} is unknown; use "chat" or "responses"')
         factory = ClientFactory(_SDK, base_url, api_key, client)
         fingerprint = fingerprint_of(_SDK, api, factory.endpoint, revision)
-        wire_api = ChatApi(factory.endpoint.host) if api == "chat" else ResponsesApi(fingerprint)
-        super().__init__(_SDK.name, wire_api, factory, fingerprint)
+        translator = (
+            ChatTranslator(factory.endpoint.host)
+            if api == "chat"
+            else ResponsesTranslator(fingerprint)
+        )
+        super().__init__(_SDK.name, translator, factory, fingerprint)

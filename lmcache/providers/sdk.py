@@ -62,6 +62,18 @@ class ClientFactory:
         keys += [os.environ.get(variable) for variable in self._sdk.key_variables]
         return [*self.endpoint.secrets(), *(key for key in keys if isinstance(key, str))]
 
+    def suits_any_loop(self) -> bool:
+        """False if the user's client has a pool or a source of tokens that may need their loop."""
+        if self._given is None:
+            return True
+        sources = ("provider", "credentials", "identity")
+        has_source = any(each for name, each in vars(self._given).items() if name.endswith(sources))
+        return self._has_sdks_pool() and not has_source
+
+    def _has_sdks_pool(self) -> bool:
+        """A pool that the SDK made holds no choice of the user's, so each loop can have its own."""
+        return type(getattr(self._given, "_client", None)).__name__ == "AsyncHttpxClientWrapper"
+
     def build(self) -> Client:
         """Blocks, so it is run in a thread."""
         try:
@@ -71,8 +83,7 @@ class ClientFactory:
         listed_usd(self._sdk.name, "", TokenUsage())  # Loads the price list off the event loop.
         if self._given is None:
             return self._own_client(module)
-        # A pool that the SDK made holds no choice of the user's, so each loop can have its own.
-        if type(getattr(self._given, "_client", None)).__name__ == "AsyncHttpxClientWrapper":
+        if self._has_sdks_pool():
             pool = module.DefaultAsyncHttpxClient()
             return Client(self._given.copy(http_client=pool), self._sdk.call_options, pool.aclose)
         return Client(self._given, self._sdk.call_options, None)

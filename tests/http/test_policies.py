@@ -129,7 +129,8 @@ STATEFUL = [
     (MESSAGES, {"thread": {"type": "create"}}, "thread"),
     (MESSAGES, {"resumption": {"type": "enabled"}}, "resumption"),
     (MESSAGES, {"max_tokens": 0}, "prewarm"),
-    (GEMINI, {**CONTENTS, "continuationToken": "abc"}, "continuationToken"),
+    (GEMINI, {**CONTENTS, "tools": [{"retrieval": {"vertexRagStore": {}}}]}, "retrieval"),
+    (GEMINI, {**CONTENTS, "tools": {"retrieval": {"vertex_ai_search": {}}}}, "retrieval"),
 ]
 
 
@@ -265,7 +266,7 @@ def test_listed_models_are_priced_in_every_api(server):
 
 
 def test_a_stream_with_no_usage_is_unpriced_and_no_budget_lets_it_by(server):
-    server.default = Reply.sse(wire_events("chat_stream")[0], "[DONE]")
+    server.default = Reply.sse({"choices": [{"delta": {}, "finish_reason": "stop"}]}, "[DONE]")
     body = chat(model="gpt-4o", stream=True)
     client = client_of(server)
     ask(client, body)

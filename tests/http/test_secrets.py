@@ -86,7 +86,8 @@ def test_an_answer_that_quotes_one_is_handed_on_unchanged_and_not_stored(server,
         (MESSAGES, {}, {"mcp_servers": [{"authorization_token": f'{MARK}"é'}]}, f'{MARK}"é'),
     ]:
         message = {"content": f"I was sent {quoted}"}
-        server.script(reply := Reply.json({"choices": [{"message": message}], "content": []}))
+        body = {"choices": [{"message": message}], "content": [], "stop_reason": "end_turn"}
+        server.script(reply := Reply.json(body))
         response = client.post(path, json=chat(**fields), headers=headers)
         assert response.content == reply.body
         assert response.headers["x-lmcache-reason"] == "the answer holds a credential"

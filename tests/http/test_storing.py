@@ -8,7 +8,7 @@ import httpx2
 import pytest
 
 from lmcache import open_store
-from lmcache.manage.http_text import answer_text
+from lmcache.manage import readable
 from tests.helpers import keys_of
 from tests.http.helpers import (
     CHAT,
@@ -103,7 +103,7 @@ def test_a_refusal_or_an_answer_cut_short_by_its_limit_is_stored(server, client)
 
 def test_a_stream_replays_byte_for_byte_however_it_was_cut_into_chunks(server, client):
     delta = {"reasoning": "hm", "content": "é\u2028😀", "never_heard_of": [1]}
-    event = json.dumps({"choices": [{"delta": delta}]}, ensure_ascii=False)
+    event = json.dumps({"choices": [{"delta": delta, "finish_reason": "stop"}]}, ensure_ascii=False)
     sent = f": keep-alive\n\nid: 1\r\ndata: {event}\r\n\r\ndata: [DONE]\n\n".encode()
     server.script(Reply.sse(*(bytes([byte]) for byte in sent)))
     live, hit = (client.post(CHAT, json=STREAMED) for _ in range(2))
@@ -199,7 +199,7 @@ async def test_every_apis_answer_has_readable_text(server, stream):
 
     async def text(path, **fields):
         key = client.post(path, json=ANY | {"stream": stream} | fields).headers["x-lmcache-key"]
-        return answer_text((await client.cache.store.get(key)).response)
+        return readable.answer(await client.cache.store.get(key))
 
     for path in (CHAT, RESPONSES, MESSAGES):
         said = "The capital of France is Paris. It is a city known for its historical landmarks"

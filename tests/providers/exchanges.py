@@ -263,12 +263,12 @@ def text_body(api, text="Hi", finish=None, **fields):
 def text_events(api, *pieces, finish=None, **fields):
     if api == "chat":
         chunks = [{"choices": [{"delta": {"content": piece}}]} for piece in pieces]
-        return [*chunks, {"choices": [{"finish_reason": finish}], **fields}, "[DONE]"]
+        return [*chunks, {"choices": [{"finish_reason": finish or "stop"}], **fields}, "[DONE]"]
     if api == "messages":
         deltas = [{"type": "text_delta", "text": piece} for piece in pieces]
         return [
             *block_events(0, {"type": "text", "text": ""}, *deltas)[:-1],
-            {"type": "message_delta", "delta": {"stop_reason": finish}, **fields},
+            {"type": "message_delta", "delta": {"stop_reason": finish or "end_turn"}, **fields},
             {"type": "message_stop"},
         ]
     body = text_body(api, "".join(pieces), finish, **fields)

@@ -11,7 +11,6 @@ from pydantic import TypeAdapter
 from lmcache.lm.messages import Message, ToolCall
 from lmcache.lm.protocol import StreamingLm
 from lmcache.lm.response import TokenUsage
-from lmcache.wire.sse import SseDecoder
 from tests.loopback import Reply, recorded
 from tests.providers import exchanges
 from tests.providers.exchanges import chat_chunk, rich_reply, text_body, text_events, text_reply
@@ -191,16 +190,6 @@ async def test_a_character_split_between_deltas_is_made_whole(server, api):
     assert events[-1].metered.value.text == "\U0001f600"
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("size", [1, 2, 1000])
-def test_events_are_read_however_their_bytes_are_split(newline, size):
-    raw = ": hi\n\nevent: a\ndata: é\u2028\ndata:2\n\ndata: [DONE]".replace("\n", newline).encode()
-    decoder = SseDecoder()
-    chunks = [*(raw[at : at + size] for at in range(0, len(raw), size)), b""]
-    events = [event for chunk in chunks for event in decoder.feed(chunk)]
-    assert events == [("a", "é\u2028\n2"), ("", "[DONE]")]
-
-
 @pytest.mark.parametrize("answered_by", [None, "{}-20991231"])
 async def test_a_listed_model_is_priced(server, api, answered_by):
     model, usd = ("claude-sonnet-4-5", "0.0045") if api == "messages" else ("gpt-4o", "0.0035")
@@ -233,18 +222,24 @@ async def test_chat_calls_streamed_with_no_index_stay_apart(server):
 
 async def test_further_chat_choices_are_kept_apart_from_the_answer(server):
     chunks = [chat_chunk({"content": "A"}), chat_chunk({"content": "B"}, index=1)]
-    server.script(Reply.sse(*chunks, *chunks, "[DONE]"))
+    ends = [chat_chunk({}, index=index, finish_reason="stop") for index in (0, 1)]
+    server.script(Reply.sse(*chunks, *chunks, *ends, "[DONE]"))
     response = (await call(adapter("chat", server.url), ask(), True)).value
     assert response.text == "AA"
     assert response.extra["other_choices"][0]["message"] == {"content": "BB"}
 
 
-async def test_chat_content_that_comes_as_a_list_is_read(server):
-    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
-    pieces = [[thought], "Hi", [{"type": "text", "text": "!"}]]
-    server.script(Reply.sse(*text_events("chat", *pieces)))
-    response = (await call(adapter("chat", server.url), ask(), True)).value
-    assert (response.text, response.extra["other_content"]) == ("Hi!", [thought])
+async def test_mistrals_thinking_parts_are_reasoning(server, streamed):
+    def thought(text):
+        return {"type": "thinking", "thinking": [{"type": "text", "text": text}]}
+
+    said, source = {"type": "text", "text": "!"}, {"type": "reference", "reference_ids": [1]}
+    stream = text_events("chat", [thought("H")], [thought("m.")], "Hi", [said, source])
+    plain = text_body("chat", [thought("Hm."), {"type": "text", "text": "Hi"}, said, source])
+    server.script(Reply.sse(*stream) if streamed else Reply.json(plain))
+    response = (await call(adapter("chat", server.url), ask(), streamed)).value
+    assert (response.assistant.reasoning, response.text) == ("Hm.", "Hi!")
+    assert response.extra["other_content"] == [source]
 
 
 async def test_arguments_cut_off_by_the_limit_are_kept_as_written(server):
@@ -258,5 +253,6 @@ async def test_arguments_cut_off_by_the_limit_are_kept_as_written(server):
 
 
 async def test_an_answer_with_no_finish_reason_is_not_said_to_have_stopped(server):
-    server.script(Reply.sse(chat_chunk({"content": "The answer is 3"}), "[DONE]"))
+    usage = {"usage": {"prompt_tokens": 3, "completion_tokens": 5}}
+    server.script(Reply.sse(chat_chunk({"content": "The answer is 3"}), usage, "[DONE]"))
     assert (await call(adapter("chat", server.url), ask(), True)).value.finish_reason == "unknown"

@@ -93,7 +93,7 @@ async def test_a_server_that_ignores_the_id_is_asked_again_and_then_not_trusted(
     server.script(text_reply("responses", streamed, "Out of context", usage=USAGE))
     metered = await call(lm, request, streamed)
     assert metered.value.text == "Hi"
-    assert metered.cost.input_tokens == (10 if streamed else 20)  # A stream is dropped unread.
+    assert metered.cost.input_tokens == 20
     await call(lm, request, streamed)
     assert [asked(each)[0] for each in server.requests[1:]] == ["after-None", None, None]
 

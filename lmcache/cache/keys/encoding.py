@@ -9,19 +9,9 @@ from typing import Any
 
 from lmcache.cache.errors import UncacheableError
 from lmcache.cache.limits import MAX_DEPTH
+from lmcache.wire.marks import CallPosition, InOrder
 
 head = Struct(">cQ").pack
-
-
-class InOrder:
-    """Marks JSON that a model reads as written, so that the order of all its mappings counts."""
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-
-class CallPosition(int):
-    """Stands for a tool-call id, by the position of the call that defines it."""
 
 
 def text(value: str) -> bytes:

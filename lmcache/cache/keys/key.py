@@ -1,8 +1,7 @@
 """The key: one blake3 over all that shapes an answer. See specs/keys.md."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from operator import ne
 from typing import Any, Self, get_args
@@ -10,11 +9,12 @@ from typing import Any, Self, get_args
 from blake3 import blake3
 
 from lmcache.cache.errors import UncacheableError
-from lmcache.cache.keys.encoding import CallPosition, head, scalar, text, write_json
+from lmcache.cache.keys.encoding import head, scalar, text, write_json
 from lmcache.cache.limits import MAX_REQUEST_BYTES
 from lmcache.lm.messages import Message, ToolCall, ToolResult
 from lmcache.lm.request import LmRequest, SamplingOptions
 from lmcache.lm.value import Value, defaults_of
+from lmcache.wire.marks import CallPosition, call_positions
 
 KEY_PATTERN = "[0-9a-f]{64}"
 _is_key = re.compile(KEY_PATTERN).fullmatch
@@ -55,13 +55,6 @@ def finish_key(draft: KeyDraft, sample: int) -> LmCacheKey:
     """Uses the draft up."""
     ending = scalar(b"i", f"{sample:x}") if sample else _FIRST_SAMPLE
     return str.__new__(LmCacheKey, draft.update(ending).hexdigest())
-
-
-def call_positions(defined: Iterable[str]) -> dict[str, CallPosition]:
-    """Of the tool-call ids that a request defines, in order, those that count by position."""
-    ids = list(defined)
-    uses = Counter(ids)
-    return {each: CallPosition(place) for place, each in enumerate(ids) if uses[each] == 1}
 
 
 @lru_cache(maxsize=256)

@@ -10,11 +10,13 @@ from typing import Any
 from blake3 import blake3
 
 from lmcache.cache.keys.encoding import write_json
+from lmcache.wire.api import Api
+from lmcache.wire.apis import APIS, api_of
 
 Record = Mapping[str, Any]
 
 DIGESTS_ONLY = "digests_only"
-_TURN_FIELDS = ("messages", "input", "contents")
+_TURN_FIELDS = tuple(dict.fromkeys(("messages", *(api.turns_field for api in APIS))))
 _CALL_ID_FIELDS = ("id", "call_id", "tool_call_id", "tool_use_id")
 
 
@@ -75,6 +77,14 @@ def _number_calls(value: Any, numbers: dict[str, str]) -> Any:
 
 def is_http(record: Record) -> bool:
     return "url" in record
+
+
+def api_of_record(record: Record) -> Api | None:
+    """None for a neutral request, and for one that is kept as digests."""
+    method, url, body = record.get("method"), record.get("url"), record.get("body")
+    if isinstance(method, str) and isinstance(url, str) and isinstance(body, dict):
+        return api_of(method, url.partition("?")[0], body)
+    return None
 
 
 def fields_of(record: Record) -> Record:

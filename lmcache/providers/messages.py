@@ -1,6 +1,5 @@
-"""Anthropic's Messages API."""
+"""Translates to and from Anthropic's Messages API."""
 
-import json
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
@@ -18,16 +17,20 @@ from lmcache.lm.messages import (
 from lmcache.lm.request import JsonObjectOutput, JsonSchemaOutput, LmRequest, Tool
 from lmcache.lm.response import LmResponse, TokenUsage
 from lmcache.lm.stream import StreamEvent, ToolCallDelta
-from lmcache.providers import wire
+from lmcache.providers import translator
 from lmcache.providers.messages_schema import fitted
-from lmcache.providers.wire import (
+from lmcache.providers.translator import given
+from lmcache.wire.apis.messages import Messages
+from lmcache.wire.fields import (
     Json,
+    as_arguments,
     as_count,
     as_object,
     as_objects,
     as_text,
-    given,
+    joined,
     other_fields,
+    read_object,
 )
 
 _PROVIDER = "anthropic"
@@ -44,7 +47,8 @@ _FINISH_REASONS = {
 _MOST_UNSTREAMED_TOKENS = 21_333
 
 
-class MessagesApi(wire.WireApi):
+class MessagesTranslator(translator.Translator):
+    api = Messages()
     title = "Messages"
     path = "/v1/messages"
 
@@ -88,7 +92,7 @@ class MessagesApi(wire.WireApi):
             tool_choice=choice and _TOOL_CHOICES.get(choice, {"type": "tool", "name": choice}),
             metadata=hints.metadata or None,
         )
-        return wire.with_extra(body, request)
+        return translator.with_extra(body, request)
 
     def must_stream(self, body: Json) -> bool:
         return as_count(body.get("max_tokens")) > _MOST_UNSTREAMED_TOKENS
@@ -98,7 +102,7 @@ class MessagesApi(wire.WireApi):
         previous_role = None
         for message in messages:
             role = _ROLES.get(message.role, message.role)
-            parts = list(wire.parts_to_send(message.parts, _PROVIDER))
+            parts = list(translator.parts_to_send(message.parts, _PROVIDER))
             if message.role == "tool" and not (
                 parts and all(isinstance(part, ToolResult) for part, _ in parts)
             ):
@@ -117,7 +121,7 @@ class MessagesApi(wire.WireApi):
         if isinstance(part, Opaque):
             return dict(part.data)
         if isinstance(part, ToolCall) and role == "assistant":
-            arguments = _parsed_object(part.arguments)
+            arguments = read_object(part.arguments or "{}")
             if arguments is None:
                 raise self.cannot(
                     f"the call of {part.name!r}, whose arguments are not a JSON object",
@@ -128,7 +132,7 @@ class MessagesApi(wire.WireApi):
             return given(
                 type="tool_result",
                 tool_use_id=part.call_id,
-                content=wire.text_or_list(part.content, self._block),
+                content=translator.text_or_list(part.content, self._block),
                 is_error=part.is_error or None,
             )
         if isinstance(part, Image) and role == "user":
@@ -141,7 +145,11 @@ class MessagesApi(wire.WireApi):
 
     def _source(self, part: Image | Document) -> Json:
         if isinstance(part, Image) or part.media_type == "application/pdf":
-            return {"type": "base64", "media_type": part.media_type, "data": wire.in_base64(part)}
+            return {
+                "type": "base64",
+                "media_type": part.media_type,
+                "data": translator.in_base64(part),
+            }
         if part.media_type.startswith("text/") or part.media_type == "application/json":
             try:
                 return {"type": "text", "media_type": "text/plain", "data": part.data.decode()}
@@ -149,25 +157,23 @@ class MessagesApi(wire.WireApi):
                 pass
         raise self.cannot(f"this {part.media_type} document", "give a PDF or UTF-8 text")
 
-    def response(self, reply: Json, request: LmRequest) -> LmResponse:
+    def response(self, reply: Json, request: LmRequest, usage: TokenUsage) -> LmResponse:
         content, stop_reason = reply.get("content"), as_text(reply.get("stop_reason"))
         blocks = [{"type": "text", "text": content}] if as_text(content) else as_objects(content)
-        if not (blocks or (stop_reason and isinstance(content, list))):
-            raise wire.BadReply("the reply holds no answer")
         assistant = Message.assistant(*_parts(blocks))
         finish_reason = _FINISH_REASONS.get(stop_reason, stop_reason or "unknown")
         if finish_reason in ("stop", "unknown") and assistant.tool_calls:
             finish_reason = "tool_calls"
         return LmResponse(
             assistant=assistant,
-            usage=messages_usage(as_object(reply.get("usage"))),
+            usage=usage,
             finish_reason=finish_reason,
             model=as_text(reply.get("model")) or None,
             provider_response_id=as_text(reply.get("id")) or None,
             extra=other_fields(reply, {"id", "model", "type", "role", "content", "stop_reason"}),
         )
 
-    def assembler(self) -> wire.Assembler:
+    def assembler(self) -> translator.Assembler:
         return _MessagesAssembler()
 
 
@@ -185,43 +191,22 @@ def _tool(tool: Tool) -> Json:
     )
 
 
-def _parsed_object(text: str) -> Json | None:
-    try:
-        parsed = json.loads(text or "{}")
-    except (ValueError, RecursionError):
-        return None
-    return parsed if isinstance(parsed, dict) else None
-
-
-def messages_usage(usage: Json) -> TokenUsage:
-    read = as_count(usage.get("cache_read_input_tokens"))
-    written = as_count(usage.get("cache_creation_input_tokens"))
-    details = as_object(usage.get("output_tokens_details"))
-    return TokenUsage(
-        input_tokens=as_count(usage.get("input_tokens")) + read + written,
-        output_tokens=as_count(usage.get("output_tokens")),
-        cached_input_tokens=read,
-        cache_write_tokens=written,
-        reasoning_tokens=as_count(details.get("thinking_tokens")),
-    )
-
-
 def _parts(blocks: list[Json]) -> Iterator[Part]:
     for number, block in enumerate(blocks):
         kind = block.get("type")
         if kind == "text":
             if text := as_text(block.get("text")):  # The API refuses an empty block sent back.
-                yield from wire.own_fields(_PROVIDER, other_fields(block, {"type", "text"}))
+                yield from translator.own_fields(_PROVIDER, other_fields(block, {"type", "text"}))
                 yield Text(text=text)
         elif kind == "tool_use":
             own = other_fields(block, {"type", "id", "name", "input"})
             if own.get("caller") == {"type": "direct"}:
                 del own["caller"]
-            yield from wire.own_fields(_PROVIDER, own)
+            yield from translator.own_fields(_PROVIDER, own)
             yield ToolCall(
                 id=as_text(block.get("id")) or f"call_{number}",
                 name=as_text(block.get("name")),
-                arguments=wire.as_arguments(block.get("input")),
+                arguments=as_arguments(block.get("input")),
             )
         else:
             if kind == "thinking" and (thought := as_text(block.get("thinking"))):
@@ -229,7 +214,7 @@ def _parts(blocks: list[Json]) -> Iterator[Part]:
             yield Opaque(provider=_PROVIDER, data=block)
 
 
-class _MessagesAssembler(wire.Assembler):
+class _MessagesAssembler(translator.Assembler):
     def __init__(self) -> None:
         self._message: Json = {}
         self._usage: Json = {}
@@ -247,18 +232,19 @@ class _MessagesAssembler(wire.Assembler):
             yield from self._grow(index, as_object(event.get("delta")))
         elif kind == "content_block_stop" and index in self._call_at:
             if index not in self._inputs:
-                whole = wire.as_arguments(self._blocks[index].get("input"))
+                whole = as_arguments(self._blocks[index].get("input"))
                 yield self._arguments(index, whole)
         elif kind == "message_delta":
             self._update(as_object(event.get("delta")) | other_fields(event, {"type", "delta"}))
-        elif kind == "message_stop":
-            for at, text in self._inputs.items():
-                # Arguments cut off by the token limit stay as the text that they were.
-                parsed = _parsed_object(text)
-                self._blocks[at]["input"] = text if parsed is None else parsed
-            content = as_objects(self._message.get("content"))
-            content += [self._blocks[at] for at in sorted(self._blocks)]
-            self.reply = {**self._message, "content": content, "usage": self._usage}
+
+    def reply(self) -> Json:
+        for at, text in self._inputs.items():
+            # Arguments cut off by the token limit stay as the text that they were.
+            parsed = read_object(text)
+            self._blocks[at]["input"] = text if parsed is None else parsed
+        content = as_objects(self._message.get("content"))
+        content += [self._blocks[at] for at in sorted(self._blocks)]
+        return {**self._message, "content": content, "usage": self._usage}
 
     def _update(self, fields: Json) -> None:
         self._message |= given(**fields)
@@ -277,7 +263,7 @@ class _MessagesAssembler(wire.Assembler):
         block = self._blocks.setdefault(index, {"type": kind.removesuffix("_delta")})
         if kind == "input_json_delta":
             if piece := as_text(delta.get("partial_json")):
-                self._inputs[index] = wire.joined(self._inputs.get(index), piece)
+                self._inputs[index] = joined(self._inputs.get(index), piece)
                 if index in self._call_at:
                     yield self._arguments(index, piece)
         elif kind == "citations_delta":
@@ -287,7 +273,7 @@ class _MessagesAssembler(wire.Assembler):
             for name, value in delta.items():
                 if name != "type":
                     adds = isinstance(value, str) and not is_whole
-                    block[name] = wire.joined(block.get(name), value) if adds else value
+                    block[name] = joined(block.get(name), value) if adds else value
             yield from _words(block, delta)
 
     def _arguments(self, index: int, text: str) -> StreamEvent:

@@ -1,7 +1,8 @@
-"""OpenAI's Chat Completions API, as it and the servers that copy it speak it."""
+"""Translates to and from Chat Completions, as OpenAI and the servers that copy it speak it."""
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import ClassVar
 
 from lmcache.lm.messages import (
@@ -16,22 +17,33 @@ from lmcache.lm.messages import (
     ToolResult,
 )
 from lmcache.lm.request import TOOL_CHOICE_MODES, JsonSchemaOutput, LmRequest, TextOutput, Tool
-from lmcache.lm.response import LmResponse
+from lmcache.lm.response import LmResponse, TokenUsage
 from lmcache.lm.stream import StreamEvent, ToolCallDelta
-from lmcache.providers import wire
-from lmcache.providers.wire import Json, as_object, as_objects, as_text, given, other_fields
+from lmcache.providers import translator
+from lmcache.providers.translator import given
+from lmcache.wire.apis.chat import REASONING_FIELDS, Chat, message_pieces
+from lmcache.wire.fields import (
+    Json,
+    as_arguments,
+    as_count,
+    as_object,
+    as_objects,
+    as_text,
+    joined,
+    other_fields,
+)
 
 _PROVIDER = "openai-chat"
-_REASONING = ("reasoning_content", "reasoning")
 # Where OpenRouter, Gemini and LiteLLM put the signatures that they need back.
 _OPAQUE = ("reasoning_details", "extra_content", "thinking_blocks")
-_READ = {"role", "content", "refusal", "tool_calls", *_REASONING, *_OPAQUE}
-_UNFINISHED = {"error", "abort"}
+_READ = {"role", "content", "refusal", "tool_calls", *REASONING_FIELDS, *_OPAQUE}
+_READ_PARTS = ("text", "thinking")
 # Fields that a stream repeats whole, where others come in pieces.
 _LABELS = {"role", "id", "type", "name", "format"}
 
 
-class ChatApi(wire.WireApi):
+class ChatTranslator(translator.Translator):
+    api = Chat()
     title = "Chat Completions"
     path = "/chat/completions"
     stream_fields: ClassVar[Json] = {"stream": True, "stream_options": {"include_usage": True}}
@@ -63,7 +75,7 @@ class ChatApi(wire.WireApi):
             store=hints.store,
             metadata=hints.metadata or None,
         )
-        return wire.with_extra(body, request)
+        return translator.with_extra(body, request)
 
     def _messages(self, message: Message) -> Iterator[Json]:
         """Each tool result is a message of its own, which must come straight after the calls."""
@@ -71,10 +83,10 @@ class ChatApi(wire.WireApi):
         fields: Json = {}
         calls: list[Json] = []
         has_results = False
-        for part, own in wire.parts_to_send(message.parts, _PROVIDER):
+        for part, own in translator.parts_to_send(message.parts, _PROVIDER):
             if isinstance(part, ToolResult):
                 has_results = True
-                result = self._content(wire.flagged_content(part), "tool")
+                result = self._content(translator.flagged_content(part), "tool")
                 yield {"role": "tool", "tool_call_id": part.call_id, "content": result}
             elif isinstance(part, ToolCall) and message.role == "assistant":
                 function = {"name": part.name, "arguments": part.arguments}
@@ -92,38 +104,34 @@ class ChatApi(wire.WireApi):
         yield {"role": message.role, "content": said, **given(tool_calls=calls or None), **fields}
 
     def _content(self, parts: str | Sequence[Part], role: str) -> str | list[Json]:
-        return wire.text_or_list(parts, lambda part: self._part(part, role))
+        return translator.text_or_list(parts, lambda part: self._part(part, role))
 
     def _part(self, part: Part, role: str) -> Json:
         if isinstance(part, Text):
             return {"type": "text", "text": part.text}
         if isinstance(part, Image) and role == "user":
-            image = given(url=wire.data_url(part), detail=part.detail)
+            image = given(url=translator.data_url(part), detail=part.detail)
             return {"type": "image_url", "image_url": image}
         if isinstance(part, Document) and role == "user":
-            return {"type": "file", "file": wire.file_fields(part)}
+            return {"type": "file", "file": translator.file_fields(part)}
         raise self.misplaced(part, role)
 
-    def response(self, reply: Json, request: LmRequest) -> LmResponse:
+    def response(self, reply: Json, request: LmRequest, usage: TokenUsage) -> LmResponse:
         choice, *others = as_objects(reply.get("choices")) or [{}]
         finish_reason = as_text(choice.get("finish_reason"))
-        if choice.get("error") or finish_reason in _UNFINISHED:
-            raise wire.BadReply(wire.error_message(choice.get("error") or "the answer broke off"))
         message = as_object(choice.get("message"))
         assistant = Message.assistant(*_parts(message))
-        if not (assistant.parts or (finish_reason and isinstance(choice.get("message"), dict))):
-            raise wire.BadReply("the reply holds no answer")
         if finish_reason in ("", "stop"):
             finish_reason = "tool_calls" if assistant.tool_calls else finish_reason or "unknown"
             finish_reason = "refusal" if message.get("refusal") else finish_reason
         pieces = as_objects(message.get("content"))
         unread = {
             "other_choices": others,
-            "other_content": [piece for piece in pieces if piece.get("type") != "text"],
+            "other_content": [piece for piece in pieces if piece.get("type") not in _READ_PARTS],
         }
         return LmResponse(
             assistant=assistant,
-            usage=wire.openai_usage(reply, "prompt_tokens", "completion_tokens"),
+            usage=usage,
             finish_reason=finish_reason,
             model=as_text(reply.get("model")) or None,
             provider_response_id=as_text(reply.get("id")) or None,
@@ -134,7 +142,7 @@ class ChatApi(wire.WireApi):
             },
         )
 
-    def assembler(self) -> wire.Assembler:
+    def assembler(self) -> translator.Assembler:
         return _ChatAssembler()
 
 
@@ -151,45 +159,39 @@ def _tool(tool: Tool) -> Json:
 def _response_format(request: LmRequest) -> Json | None:
     output = request.output
     if isinstance(output, JsonSchemaOutput):
-        return {"type": "json_schema", "json_schema": wire.schema_fields(output)}
+        return {"type": "json_schema", "json_schema": translator.schema_fields(output)}
     return None if isinstance(output, TextOutput) else {"type": "json_object"}
 
 
-def _reasoning(message: Json) -> str:
-    return next(filter(None, (as_text(message.get(name)) for name in _REASONING)), "")
-
-
-def _text(message: Json) -> str:
-    content = message.get("content")
-    pieces = "".join(as_text(piece.get("text")) for piece in as_objects(content))
-    return as_text(content) + pieces + as_text(message.get("refusal"))
+def _said(message: Json, kind: str) -> str:
+    return reduce(joined, (each.text for each in message_pieces(message) if each.kind == kind), "")
 
 
 def _parts(message: Json) -> Iterator[Part]:
     calls = as_objects(message.get("tool_calls"))
-    if reasoning := _reasoning(message):
+    if reasoning := _said(message, "reasoning"):
         yield Reasoning(text=reasoning)
     # Servers that show reasoning need it back, under their own name, to go on after a tool call.
-    returned = _OPAQUE + _REASONING if calls else _OPAQUE
+    returned = _OPAQUE + REASONING_FIELDS if calls else _OPAQUE
     if fields := {name: message[name] for name in returned if message.get(name)}:
         yield Opaque(provider=_PROVIDER, data=fields)
-    if text := _text(message):
+    if text := _said(message, "text"):
         yield Text(text=text)
     for number, call in enumerate(calls):
         if not (function := as_object(call.get("function"))):
             yield Opaque(provider=_PROVIDER, data={"tool_calls": [other_fields(call, {"index"})]})
             continue
-        yield from wire.own_fields(
+        yield from translator.own_fields(
             _PROVIDER, other_fields(call, {"index", "id", "type", "function"})
         )
         yield ToolCall(
             id=as_text(call.get("id")) or f"call_{number}",
             name=as_text(function.get("name")),
-            arguments=wire.as_arguments(function.get("arguments") or None),
+            arguments=as_arguments(function.get("arguments") or None),
         )
 
 
-class _ChatAssembler(wire.Assembler):
+class _ChatAssembler(translator.Assembler):
     def __init__(self) -> None:
         self._top: Json = {}
         self._choices: dict[int, Json] = {}
@@ -198,7 +200,7 @@ class _ChatAssembler(wire.Assembler):
     def feed(self, event: Json) -> Iterator[StreamEvent]:
         self._top |= other_fields(event, {"choices", "obfuscation"})
         for piece in as_objects(event.get("choices")):
-            index = wire.as_count(piece.get("index"))
+            index = as_count(piece.get("index"))
             choice = self._choices.setdefault(index, {"index": index, "message": {}})
             delta = as_object(piece.get("delta"))
             choice |= other_fields(piece, {"delta", "message", "index", "logprobs"})
@@ -206,15 +208,15 @@ class _ChatAssembler(wire.Assembler):
             _grow(choice["message"], other_fields(delta, {"tool_calls"}))
             calls = [self._grow_call(index, call) for call in as_objects(delta.get("tool_calls"))]
             if index == 0:
-                if reasoning := _reasoning(delta):
+                if reasoning := _said(delta, "reasoning"):
                     yield StreamEvent(reasoning=reasoning)
-                if text := _text(delta):
+                if text := _said(delta, "text"):
                     yield StreamEvent(text=text)
                 yield from (StreamEvent(tool_call=call) for call in calls if call)
 
     def _grow_call(self, choice: int, piece: Json) -> ToolCallDelta | None:
         calls = self._choices[choice]["message"].setdefault("tool_calls", [])
-        slot = (choice, wire.as_count(piece.get("index")))
+        slot = (choice, as_count(piece.get("index")))
         number = self._call_at.get(slot)
         # Some servers give every call the same index, or none: a new id then marks a new call.
         known_id = None if number is None else calls[number].get("id")
@@ -229,11 +231,11 @@ class _ChatAssembler(wire.Assembler):
             index=sum("function" in call for call in calls[:number]),
             id=(as_text(calls[number].get("id")) or f"call_{number}") if is_first else "",
             name=as_text(function.get("name")) if is_first else "",
-            arguments=wire.as_arguments(function.get("arguments") or ""),
+            arguments=as_arguments(function.get("arguments") or ""),
         )
 
-    def feed_done(self) -> None:
-        self.reply = {**self._top, "choices": [self._choices[i] for i in sorted(self._choices)]}
+    def reply(self) -> Json:
+        return {**self._top, "choices": [self._choices[i] for i in sorted(self._choices)]}
 
 
 def _grow(whole: Json, piece: Json) -> None:
@@ -244,7 +246,7 @@ def _grow(whole: Json, piece: Json) -> None:
             known, value = _as_pieces(known), _as_pieces(value)
             whole[name] = known
         if isinstance(value, str) and isinstance(known, str) and name not in _LABELS:
-            whole[name] = wire.joined(known, value)
+            whole[name] = joined(known, value)
         elif isinstance(value, dict) and isinstance(known, dict):
             _grow(known, value)
         elif isinstance(value, list) and isinstance(known, list):

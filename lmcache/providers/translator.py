@@ -1,10 +1,9 @@
-"""What a wire API is to an adapter, and the pieces that the three of them share."""
+"""Translates between the neutral vocabulary and an API's JSON: what the three have in common."""
 
 import base64
-import json
 import mimetypes
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from lmcache.lm.errors import LmError
@@ -12,8 +11,8 @@ from lmcache.lm.messages import Document, Image, Opaque, Part, Reasoning, Text, 
 from lmcache.lm.request import JsonSchemaOutput, LmRequest
 from lmcache.lm.response import LmResponse, TokenUsage
 from lmcache.lm.stream import StreamEvent
-
-Json = dict[str, Any]
+from lmcache.wire.api import Api
+from lmcache.wire.fields import Json, as_object
 
 # The data of an Opaque part that holds the provider's own fields of the part after it.
 _NEXT_PART = "next_part"
@@ -21,26 +20,22 @@ _NEXT_PART = "next_part"
 _ADDITIVE = {"tools"}
 
 
-class BadReply(Exception):
-    """A reply that came with a successful status holds no finished answer."""
-
-
 class Assembler(ABC):
     """Rebuilds from a stream the body of a plain reply, so that one parser reads both."""
-
-    reply: Json | None = None  # Set at the event that finishes the stream.
 
     @abstractmethod
     def feed(self, event: Json) -> Iterator[StreamEvent]:
         """Takes in one event and gives its deltas."""
 
-    def feed_done(self) -> None:  # noqa: B027 (only Chat Completions ends this way)
-        """Takes in `[DONE]`."""
+    @abstractmethod
+    def reply(self) -> Json:
+        """The body, once the stream has finished."""
 
 
-class WireApi(ABC):
+class Translator(ABC):
     """Translates between the vocabulary and one API's JSON. It does no I/O."""
 
+    api: ClassVar[Api]
     title: ClassVar[str]
     path: ClassVar[str]
     stream_fields: ClassVar[Json] = {"stream": True}
@@ -49,7 +44,8 @@ class WireApi(ABC):
     def body(self, request: LmRequest) -> Json: ...
 
     @abstractmethod
-    def response(self, reply: Json, request: LmRequest) -> LmResponse: ...
+    def response(self, reply: Json, request: LmRequest, usage: TokenUsage) -> LmResponse:
+        """Of a reply that the API's reader has found to be an answer."""
 
     @abstractmethod
     def assembler(self) -> Assembler: ...
@@ -176,86 +172,3 @@ def data_url(part: Image | Document) -> str:
 def file_fields(document: Document) -> Json:
     name = document.name or f"document{mimetypes.guess_extension(document.media_type) or ''}"
     return {"filename": name, "file_data": data_url(document)}
-
-
-# Replies are read leniently: an odd field must not cost a paid answer.
-
-
-def as_object(value: object) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def as_objects(value: object) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def as_text(value: object) -> str:
-    return value if isinstance(value, str) else ""
-
-
-def as_count(value: object) -> int:
-    return int(value) if isinstance(value, int | float) and 0 < value < 2**63 else 0
-
-
-def as_arguments(value: object) -> str:
-    if value is None:
-        return "{}"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def other_fields(data: Json, known: Collection[str]) -> Json:
-    """Empty fields are left out, as plain and streamed replies disagree on which they send."""
-    return {
-        name: value
-        for name, value in data.items()
-        if name not in known and value not in (None, "", [], {})
-    }
-
-
-def joined(text: object, more: str) -> str:
-    """Text and its next delta. A server that counts in UTF-16 can split a character in two."""
-    text = as_text(text)
-    if "\ud800" <= text[-1:] <= "\udbff" and "\udc00" <= more[:1] <= "\udfff":
-        pair = (text[-1] + more[0]).encode("utf-16", "surrogatepass").decode("utf-16")
-        return text[:-1] + pair + more[1:]
-    return text + more
-
-
-def openai_usage(reply: Json, input_name: str, output_name: str) -> TokenUsage:
-    usage = as_object(reply.get("usage"))
-    inputs = as_object(usage.get(f"{input_name}_details"))
-    outputs = as_object(usage.get(f"{output_name}_details"))
-    input_tokens, output_tokens = as_count(usage.get(input_name)), as_count(usage.get(output_name))
-    reasoning = as_count(outputs.get("reasoning_tokens"))
-    # Some compatible servers count reasoning beside the output, which their total gives away.
-    if as_count(usage.get("total_tokens")) == input_tokens + output_tokens + reasoning:
-        output_tokens += reasoning
-    return TokenUsage(
-        input_tokens=input_tokens,
-        output_tokens=max(output_tokens, reasoning),
-        cached_input_tokens=as_count(inputs.get("cached_tokens")),
-        cache_write_tokens=as_count(inputs.get("cache_write_tokens")),
-        reasoning_tokens=reasoning,
-    )
-
-
-def error_message(body: object) -> str:
-    """The provider's own words from an error body of any usual shape."""
-    while isinstance(body, dict) and (
-        inner := body.get("error") or body.get("message") or body.get("detail")
-    ):
-        body = body["message"] if isinstance(inner, str) and body.get("message") else inner
-    return body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)
-
-
-def read_json(text: str) -> Json:
-    """A reply or an event, unless it is an error or not a JSON object."""
-    try:
-        data = json.loads(text, strict=False)
-    except (ValueError, RecursionError):
-        data = None
-    if not isinstance(data, dict):
-        raise BadReply(f"the reply is not a JSON object: {text or '(empty)'}")
-    if data.get("error") or "error" in (data.get("type"), data.get("object")):
-        raise BadReply(error_message(data))
-    return data

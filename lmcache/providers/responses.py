@@ -1,4 +1,4 @@
-"""OpenAI's Responses API, and the continuations that spare it the earlier turns."""
+"""Translates to and from the Responses API, with continuations that spare it the earlier turns."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -25,14 +25,23 @@ from lmcache.lm.request import (
     TextOutput,
     Tool,
 )
-from lmcache.lm.response import LmResponse
+from lmcache.lm.response import LmResponse, TokenUsage
 from lmcache.lm.stream import StreamEvent, ToolCallDelta
 from lmcache.lm.value import to_data
-from lmcache.providers import wire
-from lmcache.providers.wire import Json, as_object, as_objects, as_text, given, other_fields
+from lmcache.providers import translator
+from lmcache.providers.translator import given
+from lmcache.wire.apis.responses import Responses
+from lmcache.wire.fields import (
+    Json,
+    as_arguments,
+    as_count,
+    as_object,
+    as_objects,
+    as_text,
+    other_fields,
+)
 
 _PROVIDER = "openai"
-_UNFINISHED = {"failed", "cancelled", "queued", "in_progress"}
 # With one of these in the hints, what the provider holds is no longer just the messages.
 _OTHER_HISTORY = {"previous_response_id", "conversation", "prompt", "context_management"}
 _READ = {"id", "model", "object", "output", "output_text", "status"}
@@ -47,7 +56,8 @@ _ECHOED = frozenset(
 _ANSWERED_IN_KIND = {"service_tier", "moderation"}
 
 
-class ResponsesApi(wire.WireApi):
+class ResponsesTranslator(translator.Translator):
+    api = Responses()
     title = "Responses"
     path = "/responses"
 
@@ -96,11 +106,11 @@ class ResponsesApi(wire.WireApi):
             prompt_cache_key=hints.prompt_cache_key,
             metadata=hints.metadata or None,
         )
-        return wire.with_extra(body, request)
+        return translator.with_extra(body, request)
 
     def _items(self, message: Message) -> Iterator[Json]:
         role = message.role
-        parts = list(wire.parts_to_send(message.parts, _PROVIDER)) or [(Text(text=""), {})]
+        parts = list(translator.parts_to_send(message.parts, _PROVIDER)) or [(Text(text=""), {})]
         for is_content, run in groupby(parts, lambda p: isinstance(p[0], Text | Image | Document)):
             if not is_content or role == "assistant":
                 yield from (self._item(part, own, role) for part, own in run)
@@ -114,7 +124,7 @@ class ResponsesApi(wire.WireApi):
         if isinstance(part, Opaque):
             return dict(part.data)
         if isinstance(part, ToolResult):
-            output = self._content(wire.flagged_content(part))
+            output = self._content(translator.flagged_content(part))
             return {"type": "function_call_output", "call_id": part.call_id, "output": output}
         if isinstance(part, ToolCall) and role == "assistant":
             call = {"call_id": part.id, "name": part.name, "arguments": part.arguments}
@@ -130,22 +140,17 @@ class ResponsesApi(wire.WireApi):
     def _content_part(self, part: Part) -> Json:
         if isinstance(part, Image):
             detail = part.detail or "auto"
-            return {"type": "input_image", "image_url": wire.data_url(part), "detail": detail}
+            return {"type": "input_image", "image_url": translator.data_url(part), "detail": detail}
         if isinstance(part, Document):
-            return {"type": "input_file", **wire.file_fields(part)}
+            return {"type": "input_file", **translator.file_fields(part)}
         assert isinstance(part, Text)
         return {"type": "input_text", "text": part.text}
 
     def _content(self, parts: str | Sequence[Part]) -> str | list[Json]:
-        return wire.text_or_list(parts, self._content_part)
+        return translator.text_or_list(parts, self._content_part)
 
-    def response(self, reply: Json, request: LmRequest) -> LmResponse:
-        status = as_text(reply.get("status"))
-        if reply.get("error") or status in _UNFINISHED:
-            raise wire.BadReply(wire.error_message(reply.get("error") or f"the answer is {status}"))
+    def response(self, reply: Json, request: LmRequest, usage: TokenUsage) -> LmResponse:
         items = as_objects(reply.get("output"))
-        if not (items or (status and isinstance(reply.get("output"), list))):
-            raise wire.BadReply("the reply holds no answer")
         assistant = Message.assistant(*_parts(items))
         pieces = [
             piece
@@ -156,7 +161,7 @@ class ResponsesApi(wire.WireApi):
         echoed = _ECHOED | (request.provider_hints.extra.keys() - _ANSWERED_IN_KIND)
         return LmResponse(
             assistant=assistant,
-            usage=wire.openai_usage(reply, "input_tokens", "output_tokens"),
+            usage=usage,
             finish_reason=_finish_reason(reply, assistant, pieces),
             model=as_text(reply.get("model")) or None,
             provider_response_id=as_text(reply.get("id")) or None,
@@ -179,7 +184,7 @@ class ResponsesApi(wire.WireApi):
             covered_digest=self._digest(response_id, covered),
         )
 
-    def assembler(self) -> wire.Assembler:
+    def assembler(self) -> translator.Assembler:
         return _ResponsesAssembler()
 
 
@@ -200,7 +205,7 @@ def _tool(tool: Tool) -> Json:
 def _text_format(request: LmRequest) -> Json | None:
     output = request.output
     if isinstance(output, JsonSchemaOutput):
-        return {"type": "json_schema", **wire.schema_fields(output)}
+        return {"type": "json_schema", **translator.schema_fields(output)}
     return None if isinstance(output, TextOutput) else {"type": "json_object"}
 
 
@@ -218,17 +223,17 @@ def _parts(items: list[Json]) -> Iterator[Part]:
         kind = item.get("type")
         if kind == "message":
             if (text := _text_of(item.get("content"))) or not plain:
-                yield from wire.own_fields(
+                yield from translator.own_fields(
                     _PROVIDER, other_fields(item, {*read, "role", "content"})
                 )
                 yield Text(text=text)
         elif kind == "function_call":
             own = other_fields(item, {*read, "call_id", "name", "arguments"})
-            yield from wire.own_fields(_PROVIDER, own)
+            yield from translator.own_fields(_PROVIDER, own)
             yield ToolCall(
                 id=as_text(item.get("call_id") or item.get("id")) or f"call_{number}",
                 name=as_text(item.get("name")),
-                arguments=wire.as_arguments(item.get("arguments") or None),
+                arguments=as_arguments(item.get("arguments") or None),
             )
         else:
             thought = _text_of(item.get("content")) + _text_of(item.get("summary"))
@@ -256,9 +261,10 @@ def _finish_reason(reply: Json, assistant: Message, pieces: list[Json]) -> str:
     return "tool_calls" if assistant.tool_calls else "stop"
 
 
-class _ResponsesAssembler(wire.Assembler):
+class _ResponsesAssembler(translator.Assembler):
     def __init__(self) -> None:
         self._done: list[tuple[int, Json]] = []
+        self._response: Json = {}
         self._calls = 0
         self._call_at: dict[str, int] = {}  # By item id.
         self._with_arguments: set[int] = set()
@@ -277,14 +283,18 @@ class _ResponsesAssembler(wire.Assembler):
         elif kind in ("output_item.added", "output_item.done"):
             is_done = kind == "output_item.done"
             if is_done:
-                self._done.append((wire.as_count(event.get("output_index")), item))
+                self._done.append((as_count(event.get("output_index")), item))
             if item.get("type") == "function_call":
                 yield from self._call_deltas(item, is_done)
-        elif kind in ("completed", "incomplete", "failed"):
-            self.reply = {"status": kind, **as_object(event.get("response"))}
-            # Finished items have the whole encrypted content; the last event may have no output.
-            if len(self._done) >= len(as_objects(self.reply.get("output"))):
-                self.reply["output"] = [item for _, item in sorted(self._done, key=lambda d: d[0])]
+        elif kind in ("completed", "incomplete"):
+            self._response = {"status": kind, **as_object(event.get("response"))}
+
+    def reply(self) -> Json:
+        # Finished items have the whole encrypted content; the last event may have no output.
+        if len(self._done) < len(as_objects(self._response.get("output"))):
+            return self._response
+        items = [item for _, item in sorted(self._done, key=lambda done: done[0])]
+        return self._response | {"output": items}
 
     def _call_deltas(self, item: Json, is_done: bool) -> Iterator[StreamEvent]:
         item_id = as_text(item.get("id") or item.get("call_id"))
@@ -295,5 +305,5 @@ class _ResponsesAssembler(wire.Assembler):
             self._calls += 1
         index = self._call_at[item_id]
         if is_done and index not in self._with_arguments:
-            arguments = wire.as_arguments(item.get("arguments") or None)
+            arguments = as_arguments(item.get("arguments") or None)
             yield StreamEvent(tool_call=ToolCallDelta(index=index, arguments=arguments))

@@ -1,0 +1,130 @@
+"""What lmcache needs to know of an API. Each module of `wire/apis/` answers it for one."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
+
+from lmcache.wire.conversation import Piece, Turn, answers
+from lmcache.wire.fields import Json, as_count, as_text, read_object
+from lmcache.wire.framing.base import Frame, Framing
+from lmcache.wire.framing.sse import Sse
+from lmcache.wire.marks import with_sampling
+from lmcache.wire.reader import Reader, is_failure
+
+
+class ApiRequest(NamedTuple):
+    """A request to an API. `path` may have the scheme and host before it."""
+
+    path: str
+    query: tuple[tuple[str, str], ...]
+    body: Json
+
+
+class Api(ABC):
+    """Describes one API. The defaults are what most of them do."""
+
+    provider: ClassVar[str]
+    """Whose API it is, as the price list names them."""
+    endings: ClassVar[tuple[str, ...]]
+    """How its paths end. It is recognised at any host, and under any prefix."""
+    reader: ClassVar[type[Reader]]
+    framing: ClassVar[type[Framing]] = Sse
+    turns_field: ClassVar[str]
+    """The field of a request that lists the conversation."""
+    system_fields: ClassVar[tuple[str, ...]] = ()
+    """The other fields that `conversation` shows."""
+    limit_fields: ClassVar[tuple[str, ...]] = ()
+    """The names of a request's limit on output tokens."""
+    signed_fields: ClassVar[frozenset[str]] = frozenset()
+    """An object with one of these is signed or encrypted: the provider refuses it if changed."""
+    finish_fields: ClassVar[tuple[str, ...]] = ()
+    """The names under which a reply gives its finish reasons."""
+
+    # The request.
+
+    def is_at(self, method: str, path: str) -> bool:
+        return method == "POST" and path.endswith(self.endings)
+
+    @abstractmethod
+    def is_call(self, body: Json) -> bool:
+        """Whether this is its body. Other services may have a path that ends as its own does."""
+
+    def model(self, request: ApiRequest) -> str:
+        return as_text(request.body.get("model"))
+
+    def options(self, body: Json) -> Json:
+        """The object that holds the temperature and the output limit."""
+        return body
+
+    def temperature(self, body: Json) -> float | None:
+        temperature = self.options(body).get("temperature")
+        return temperature if isinstance(temperature, int | float) else None
+
+    def max_output_tokens(self, body: Json) -> int | None:
+        options = self.options(body)
+        return next(filter(None, (as_count(options.get(name)) for name in self.limit_fields)), None)
+
+    def streams(self, request: ApiRequest) -> bool:
+        return request.body.get("stream") is True
+
+    def keyed(self, body: Json) -> Json:
+        """The body as its key sees it, with the marks of `wire/marks.py`. It can never change."""
+        keyed = with_sampling(body)
+        if keyed.get("stream") is False:
+            del keyed["stream"]
+        return keyed
+
+    def server_state(self, body: Json) -> str | None:
+        """What makes the call depend on, or change, something that the server holds."""
+        return None
+
+    def bypass(self, request: ApiRequest) -> str | None:
+        """Why the call must pass through the cache."""
+        state = self.server_state(request.body)
+        return state and f"state on the server: {state}"
+
+    def uncountable(self, request: ApiRequest) -> str | None:
+        """What kind of call this is, and what to do, if its reply will report no usage."""
+        return None
+
+    @abstractmethod
+    def conversation(self, body: Json) -> Iterator[Turn]: ...
+
+    # The reply.
+
+    @abstractmethod
+    def pieces(self, document: Json) -> Iterator[Piece]:
+        """Where the answer lies in a plain reply, or in one event of a stream."""
+
+    def echoes(self, document: Json) -> tuple[Json, tuple[str, ...]]:
+        """The object, and those fields of it, in which a reply or event repeats the request."""
+        return document, ()
+
+    def frames(self, body: str) -> list[Frame] | None:
+        """A stored stream's events, or None if `body` is a plain reply."""
+        if read_object(body) is not None:
+            return None
+        framing = self.framing()
+        return [*framing.feed(body.encode(errors="replace")), *framing.feed(b"")]
+
+    def answers(self, body: str) -> list[Turn]:
+        """What a stored reply says, plain or streamed: a turn for each choice."""
+        frames = self.frames(body)
+        texts = [body] if frames is None else [frame.data for frame in frames]
+        documents = filter(None, map(read_object, texts))
+        return answers([piece for document in documents for piece in self.pieces(document)])
+
+    def is_answer(self, request_body: Json, body: str) -> bool:
+        """False for a stored reply that failed, which an earlier release took for an answer."""
+        patterns = (rf'{name}"\s*:\s*"([^"]+)' for name in self.finish_fields)
+        reasons = {reason for pattern in patterns for reason in re.findall(pattern, body)}
+        # Every hit comes this way, so only a doubtful one is parsed.
+        if not self.finish_fields or (reasons and not any(map(is_failure, reasons))):
+            return True
+        reader, frames = self.reader(request_body), self.frames(body)
+        if frames is None:
+            reader.read_body(body)
+        for frame in frames or ():
+            reader.read_frame(frame)
+        return reader.is_finished and not reader.failure

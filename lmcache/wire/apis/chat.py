@@ -1,0 +1,136 @@
+"""OpenAI's Chat Completions API, as it and the servers that copy it speak it."""
+
+from collections.abc import Iterator
+
+from lmcache.lm.response import TokenUsage
+from lmcache.wire.api import Api, ApiRequest
+from lmcache.wire.apis.openai_shared import openai_usage, prewarm
+from lmcache.wire.conversation import Piece, Turn, as_result, image, other, text_at, turn
+from lmcache.wire.fields import Json, as_count, as_object, as_objects, as_text, error_message
+from lmcache.wire.marks import InOrder, by_position, in_list, in_object, marked, tool_result
+from lmcache.wire.reader import Reader
+
+REASONING_FIELDS = ("reasoning_content", "reasoning")
+
+
+class ChatReader(Reader):
+    def __init__(self, request_body: Json) -> None:
+        super().__init__(request_body)
+        self._has_ended: dict[int, bool] = {}
+        self._has_spoken: set[int] = set()
+
+    def usage(self) -> TokenUsage:
+        return openai_usage(self.raw_usage, "prompt_tokens", "completion_tokens")
+
+    def _read_reply(self, reply: Json) -> None:
+        self._read_event(reply)
+        choices = as_objects(reply.get("choices"))
+        self.is_finished = bool(choices) and all(
+            isinstance(message := choice.get("message"), dict)
+            and (as_text(choice.get("finish_reason")) or _speaks(message))
+            for choice in choices
+        )
+
+    def _read_event(self, event: Json) -> None:
+        self._note(event.get("model"), event.get("usage"), event.get("service_tier"))
+        ended = self._has_ended
+        for choice in as_objects(event.get("choices")):
+            index = as_count(choice.get("index"))
+            if choice.get("error"):
+                self.fail(error_message(choice["error"]))
+            self._judge(choice.get("native_finish_reason"))  # OpenRouter's word from upstream.
+            ended[index] = self._judge(choice.get("finish_reason")) or ended.get(index, False)
+            if index not in self._has_spoken and _speaks(as_object(choice.get("delta"))):
+                self._has_spoken.add(index)
+        asked_for = as_count(self.request_body.get("n")) or 1
+        self.has_finish_reason = len(ended) >= asked_for and all(ended.values())
+
+    def _read_done(self) -> None:
+        self.is_finished = True
+        # Gateways send [DONE] after a broken stream too. Usage shows that the model had ended.
+        unended = {index for index, has_ended in self._has_ended.items() if not has_ended}
+        is_vouched_for = unended <= self._has_spoken and self.usage() != TokenUsage()
+        if not self._has_ended or (unended and not is_vouched_for):
+            self.fail("the stream ended with no finish reason")
+
+
+def _speaks(message: Json) -> bool:
+    return any(value for name, value in message.items() if name != "role")
+
+
+class Chat(Api):
+    provider = "openai"
+    endings = ("/chat/completions",)
+    reader = ChatReader
+    turns_field = "messages"
+    limit_fields = ("max_completion_tokens", "max_tokens")
+    signed_fields = frozenset({"signature", "thought_signature", "encrypted_content"})
+    finish_fields = ("finish_reason",)
+
+    def is_call(self, body: Json) -> bool:
+        return isinstance(body.get("messages"), list)
+
+    def keyed(self, body: Json) -> Json:
+        messages = as_objects(body["messages"])
+        with_tools = [m for m in messages if "tool_calls" in m or m.get("role") == "tool"]
+        if not with_tools:
+            return super().keyed(body)
+        position = by_position(
+            call.get("id") for each in with_tools for call in as_objects(each.get("tool_calls"))
+        )
+        function = in_object(lambda each: marked(each, arguments=InOrder))
+        calls = in_list(lambda each: marked(each, id=position, function=function))
+
+        def message(each: Json) -> Json:
+            if each.get("role") == "tool":
+                return marked(each, tool_call_id=position, content=tool_result)
+            return marked(each, tool_calls=calls)
+
+        return marked(super().keyed(body), messages=in_list(message))
+
+    def server_state(self, body: Json) -> str | None:
+        return prewarm(body)
+
+    def uncountable(self, request: ApiRequest) -> str | None:
+        options = as_object(request.body.get("stream_options"))
+        if self.streams(request) and not options.get("include_usage"):
+            return (
+                "a Chat Completions stream that reports no usage; send "
+                'stream_options={"include_usage": true} (in LangChain, stream_usage=True)'
+            )
+        return None
+
+    def conversation(self, body: Json) -> Iterator[Turn]:
+        for message in as_objects(body["messages"]):
+            role, pieces = message.get("role"), message_pieces(message)
+            yield turn(role, as_result(pieces) if role == "tool" else pieces)
+
+    def pieces(self, document: Json) -> Iterator[Piece]:
+        for choice in as_objects(document.get("choices")):
+            for piece in message_pieces(as_object(choice.get("delta") or choice.get("message"))):
+                yield piece._replace(choice=as_count(choice.get("index")))
+
+
+def message_pieces(message: Json) -> Iterator[Piece]:
+    """Of a whole message, or of a stream's delta."""
+    # Some servers give the same reasoning under both names.
+    yield from list(text_at("reasoning", message, *REASONING_FIELDS))[:1]
+    yield from text_at("text", message, "content")
+    for part in as_objects(message.get("content")):
+        if part.get("type") == "thinking":  # Mistral's holds parts of its own.
+            yield from text_at("reasoning", part, "thinking")
+            for thought in as_objects(part.get("thinking")):
+                yield from text_at("reasoning", thought, "text")
+        elif "text" in part or "refusal" in part:
+            yield from text_at("text", part, "text", "refusal")
+        elif source := part.get("image_url"):
+            yield image(as_object(source).get("url", source))
+        else:
+            yield other(part.get("type"), as_object(part.get("file")).get("filename"))
+    yield from text_at("text", message, "refusal")
+    yield from text_at("text", as_object(message.get("audio")), "transcript")
+    for number, call in enumerate(as_objects(message.get("tool_calls"))):
+        function = as_object(call.get("function") or call.get("custom"))
+        field = "input" if "input" in function else "arguments"
+        place = as_count(call.get("index", number))
+        yield Piece("tool_call", function, field, as_text(function.get("name")), place)

@@ -1,0 +1,140 @@
+"""Anthropic's Messages API."""
+
+from collections.abc import Iterator
+
+from lmcache.lm.response import TokenUsage
+from lmcache.wire.api import Api
+from lmcache.wire.conversation import Piece, Turn, as_result, image, other, text_at, turn
+from lmcache.wire.fields import Json, as_count, as_object, as_objects, as_text, first_set
+from lmcache.wire.marks import InOrder, by_position, in_list, marked, tool_result
+from lmcache.wire.reader import Reader
+
+
+class MessagesReader(Reader):
+    _has_spoken = _has_last_usage = False
+
+    def usage(self) -> TokenUsage:
+        usage = self.raw_usage
+        read = as_count(usage.get("cache_read_input_tokens"))
+        written = as_count(usage.get("cache_creation_input_tokens"))
+        details = as_object(usage.get("output_tokens_details"))
+        return TokenUsage(
+            input_tokens=as_count(usage.get("input_tokens")) + read + written,
+            output_tokens=as_count(usage.get("output_tokens")),
+            cached_input_tokens=read,
+            cache_write_tokens=written,
+            reasoning_tokens=as_count(details.get("thinking_tokens")),
+        )
+
+    def _read_reply(self, reply: Json) -> None:
+        self._read_message(reply)
+        content = reply.get("content")
+        has_ended = self.has_finish_reason or bool(content)
+        has_content = isinstance(content, list | str) and reply.get("role") != "user"
+        self.is_finished = has_ended and has_content
+
+    def _read_event(self, event: Json) -> None:
+        kind = event.get("type")
+        if kind == "message_start":
+            self._read_message(message := as_object(event.get("message")))
+            self._has_spoken |= bool(message.get("content"))
+        elif kind in ("content_block_start", "content_block_delta"):
+            self._has_spoken = True
+        elif kind in ("message_delta", "message_stop"):
+            self._read_message(event | as_object(event.get("delta")))
+            self._has_last_usage |= bool(as_object(event.get("usage")).get("output_tokens"))
+        if kind == "message_stop":
+            self.is_finished = True
+            if not (self.has_finish_reason or (self._has_spoken and self._has_last_usage)):
+                self.fail("the stream ended with no finish reason")
+
+    def _read_message(self, message: Json) -> None:
+        # Each count is a total so far, and a later event may leave it out or give it as 0.
+        counts = {name: count for name, count in as_object(message.get("usage")).items() if count}
+        self._note(message.get("model"), self.raw_usage | counts, counts.get("service_tier"))
+        self.has_finish_reason |= self._judge(message.get("stop_reason"))
+
+
+class Messages(Api):
+    provider = "anthropic"
+    endings = ("/messages",)
+    reader = MessagesReader
+    turns_field = "messages"
+    system_fields = ("system",)
+    limit_fields = ("max_tokens",)
+    signed_fields = frozenset({"signature", "encrypted_content", "encrypted_index"})
+    finish_fields = ("stop_reason",)
+
+    def is_call(self, body: Json) -> bool:
+        return "model" in body and isinstance(body.get("messages"), list)
+
+    def keyed(self, body: Json) -> Json:
+        position = by_position(
+            block.get("id")
+            for message in as_objects(body["messages"])
+            for block in as_objects(message.get("content"))
+            if block.get("type") == "tool_use"
+        )
+
+        def block(each: Json) -> Json:
+            if each.get("type") == "tool_use":
+                return marked(each, id=position, input=InOrder)
+            if each.get("type") == "tool_result":
+                return marked(each, tool_use_id=position, content=tool_result)
+            return marked(each, input=InOrder)  # The server's own tools keep their ids.
+
+        blocks = in_list(block)
+        return marked(
+            super().keyed(body),
+            messages=in_list(lambda message: marked(message, content=blocks)),
+            tools=in_list(lambda tool: marked(tool, input_examples=InOrder)),
+        )
+
+    def server_state(self, body: Json) -> str | None:
+        if body.get("max_tokens") == 0:
+            return "prewarm"
+        if body.get("resumption") and as_object(body["resumption"]).get("type") != "disabled":
+            return "resumption"
+        return first_set(body, "container", "thread")
+
+    def conversation(self, body: Json) -> Iterator[Turn]:
+        if body.get("system"):
+            yield turn("system", _content(body, "system"))
+        for message in as_objects(body["messages"]):
+            yield turn(message.get("role"), _content(message, "content"))
+
+    def pieces(self, document: Json) -> Iterator[Piece]:
+        for number, piece in enumerate(_content(document, "content")):
+            yield piece._replace(place=number)
+        block, delta = as_object(document.get("content_block")), as_object(document.get("delta"))
+        for piece in [
+            *(_block(block) if block else ()),
+            *text_at("text", delta, "text"),
+            *text_at("reasoning", delta, "thinking"),
+            *text_at("tool_call", delta, "partial_json"),
+        ]:
+            # A call opens with an empty input, which its deltas replace.
+            holder = {} if piece.holder.get(piece.field) == {} else piece.holder
+            yield piece._replace(holder=holder, place=as_count(document.get("index")))
+
+
+def _content(holder: Json, field: str) -> Iterator[Piece]:
+    yield from text_at("text", holder, field)
+    for block in as_objects(holder.get(field)):
+        yield from _block(block)
+
+
+def _block(block: Json) -> Iterator[Piece]:
+    kind, source = as_text(block.get("type")), as_object(block.get("source"))
+    if kind == "text":
+        yield from text_at("text", block, "text")
+    elif kind == "thinking":
+        yield from text_at("reasoning", block, "thinking")
+    elif kind.endswith("tool_use"):
+        yield Piece("tool_call", block, "input", as_text(block.get("name")))
+    elif kind == "tool_result":
+        yield from as_result(_content(block, "content"))
+    elif kind == "image":
+        yield image(source.get("url"), source.get("media_type"), source.get("data"))
+    else:
+        yield other(kind, source.get("media_type"), block.get("title"))

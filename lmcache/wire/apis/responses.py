@@ -1,0 +1,161 @@
+"""OpenAI's Responses API."""
+
+from collections.abc import Iterator
+
+from lmcache.lm.response import TokenUsage
+from lmcache.wire.api import Api, ApiRequest
+from lmcache.wire.apis.openai_shared import openai_usage, prewarm
+from lmcache.wire.conversation import Kind, Piece, Turn, as_result, image, other, text_at, turn
+from lmcache.wire.fields import (
+    Json,
+    as_count,
+    as_object,
+    as_objects,
+    as_text,
+    error_message,
+    first_set,
+)
+from lmcache.wire.marks import InOrder, by_position, in_list, marked, tool_result
+from lmcache.wire.reader import Reader
+
+LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+# The events that end in ".delta" and ".done", with the field in which the second has the whole.
+_TEXT_EVENTS: dict[str, tuple[Kind, str]] = {
+    "response.output_text": ("text", "text"),
+    "response.refusal": ("text", "refusal"),
+    "response.reasoning_text": ("reasoning", "text"),
+    "response.reasoning_summary_text": ("reasoning", "text"),
+    "response.function_call_arguments": ("tool_call", "arguments"),
+    "response.custom_tool_call_input": ("tool_call", "input"),
+    "response.mcp_call_arguments": ("tool_call", "arguments"),
+}
+
+
+class ResponsesReader(Reader):
+    def usage(self) -> TokenUsage:
+        return openai_usage(self.raw_usage, "input_tokens", "output_tokens")
+
+    def _read_reply(self, reply: Json) -> None:
+        self._read_response(reply)
+        status, output = reply.get("status"), reply.get("output")
+        has_ended = status in ("completed", "incomplete") if status else bool(output)
+        self.is_finished = has_ended and isinstance(output, list)
+
+    def _read_event(self, event: Json) -> None:
+        self._read_response(as_object(event.get("response")))
+        if event.get("type") in LAST_EVENTS:
+            self.is_finished = self.has_finish_reason = self._judge(event["type"])
+
+    def _read_response(self, response: Json) -> None:
+        self._note(response.get("model"), response.get("usage"), response.get("service_tier"))
+        if response.get("error"):
+            self.fail(error_message(response["error"]))
+        self._judge(response.get("status"))
+        self._judge(as_object(response.get("incomplete_details")).get("reason"))
+
+
+class Responses(Api):
+    provider = "openai"
+    endings = ("/responses",)
+    reader = ResponsesReader
+    turns_field = "input"
+    system_fields = ("instructions",)
+    limit_fields = ("max_output_tokens",)
+    signed_fields = frozenset({"encrypted_content", "signature"})
+    finish_fields = ("status", "reason")
+
+    def is_call(self, body: Json) -> bool:
+        return "model" in body or "input" in body or "prompt" in body
+
+    def keyed(self, body: Json) -> Json:
+        items = as_objects(body.get("input"))
+        position = by_position(item.get("call_id") for item in items if not _is_result(item))
+
+        def item(each: Json) -> Json:
+            return marked(each, call_id=position, arguments=InOrder, output=tool_result)
+
+        return marked(super().keyed(body), input=in_list(item))
+
+    def server_state(self, body: Json) -> str | None:
+        if (prompt := as_object(body.get("prompt"))) and not prompt.get("version"):
+            return "prompt with no version"
+        for tool in as_objects(body.get("tools")):
+            environment = as_object(tool.get("environment"))
+            if isinstance(tool.get("container"), str) or environment.get("container_id"):
+                return "container"
+            if tool.get("vector_store_ids"):
+                return "file search"
+        return first_set(body, "conversation", "background") or prewarm(body)
+
+    def uncountable(self, request: ApiRequest) -> str | None:
+        if request.body.get("background"):
+            return "a call that runs in the background; leave background out"
+        return None
+
+    def conversation(self, body: Json) -> Iterator[Turn]:
+        if body.get("instructions"):
+            yield turn("system", _content(body, "instructions"))
+        if isinstance(body.get("input"), str):
+            yield turn("user", text_at("text", body, "input"))
+        for item in as_objects(body.get("input")):
+            role = item.get("role") or ("tool" if _is_result(item) else "assistant")
+            yield turn(role, _item(item))
+
+    def pieces(self, document: Json) -> Iterator[Piece]:
+        event = as_text(document.get("type"))
+        subject, _, stage = event.rpartition(".")
+        output = as_objects(as_object(document.get("response", document)).get("output"))
+        for number, item in enumerate(output):
+            for at, piece in enumerate(_item(item)):
+                yield piece._replace(place=(number, at), copy=event)
+        found: Iterator[Piece] = iter(())
+        if subject in _TEXT_EVENTS:
+            kind, field = _TEXT_EVENTS[subject]
+            found = text_at(kind, document, "delta" if stage == "delta" else field)
+        elif stage == "done" and (item := as_object(document.get("item"))):
+            found, stage = _item(item), "item"
+        elif stage == "done":
+            kind = "reasoning" if "summary_index" in document else "text"
+            found, stage = text_at(kind, as_object(document.get("part")), "text", "refusal"), "part"
+        item_id = as_text(document.get("item_id") or as_object(document.get("item")).get("id"))
+        indexes = [as_count(document.get(f"{n}_index")) for n in ("output", "content", "summary")]
+        for at, piece in enumerate(found):
+            yield piece._replace(place=(item_id, *indexes, at), copy=stage)
+
+    def echoes(self, document: Json) -> tuple[Json, tuple[str, ...]]:
+        response = as_object(document.get("response")) or document
+        return response, ("tools", "instructions", "metadata", "prompt")
+
+
+def _is_result(item: Json) -> bool:
+    return str(item.get("type")).endswith("_output")
+
+
+def _item(item: Json) -> Iterator[Piece]:
+    kind = item.get("type", "message")
+    if kind == "message":
+        yield from _content(item, "content")
+    elif kind == "reasoning":
+        for part in as_objects(item.get("summary")) + as_objects(item.get("content")):
+            yield from text_at("reasoning", part, "text")
+    elif _is_result(item):
+        yield from as_result(_content(item, "output"))
+    elif name := as_text(item.get("name")):
+        yield Piece("tool_call", item, "input" if "input" in item else "arguments", name)
+    elif kind == "image_generation_call":
+        yield image("", f"image/{item.get('output_format') or 'png'}", item.get("result"))
+    elif "action" in item:  # Of a built-in tool, such as the shell.
+        yield Piece("tool_call", item, "action", as_text(kind))
+    else:
+        yield other(kind)
+
+
+def _content(holder: Json, field: str) -> Iterator[Piece]:
+    yield from text_at("text", holder, field)
+    for part in as_objects(holder.get(field)):
+        if "text" in part or "refusal" in part:
+            yield from text_at("text", part, "text", "refusal")
+        elif part.get("image_url"):
+            yield image(part["image_url"])
+        else:
+            yield other(part.get("type"), part.get("filename"))
