@@ -12,10 +12,11 @@ import typer
 from lmcache import manage
 from lmcache.cache.entry import HttpResponse, LmCacheEntry
 from lmcache.cache.explain.diff import shared_start
-from lmcache.cli import terminal, units
+from lmcache.cli import terminal
 from lmcache.cli.opening import opened
 from lmcache.cli.options import JsonOption, ModelOption, ProviderOption, RoleOption, StoreOption
 from lmcache.manage import readable
+from lmcache.support import units
 from lmcache.support.text import printable
 
 _LISTED = 20

@@ -9,10 +9,11 @@ import typer
 
 from lmcache import manage
 from lmcache.cache.backend import catalog_of
-from lmcache.cli import terminal, units
+from lmcache.cli import terminal
 from lmcache.cli.opening import opened
 from lmcache.cli.options import JsonOption, StoreOption
 from lmcache.stores.open import url_scheme
+from lmcache.support import units
 
 _ReplaceOption = Annotated[
     bool, typer.Option("--replace", help="Replace answers that the target has under the same keys.")

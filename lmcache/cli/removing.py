@@ -9,10 +9,11 @@ import typer
 
 from lmcache import manage
 from lmcache.cache.backend.catalog import Filter
-from lmcache.cli import terminal, units
+from lmcache.cli import terminal
 from lmcache.cli.opening import opened
 from lmcache.cli.options import JsonOption, ModelOption, ProviderOption, RoleOption, StoreOption
 from lmcache.manage.removal import Plan, plan_clear, plan_prune
+from lmcache.support import units
 
 _YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 _DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")]

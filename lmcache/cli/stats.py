@@ -6,9 +6,10 @@ from datetime import datetime
 from itertools import groupby
 
 from lmcache import manage
-from lmcache.cli import terminal, units
+from lmcache.cli import terminal
 from lmcache.cli.opening import opened
 from lmcache.cli.options import JsonOption, StoreOption
+from lmcache.support import units
 
 
 def stats(store: StoreOption = None, as_json: JsonOption = False) -> None:

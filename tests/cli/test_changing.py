@@ -9,7 +9,7 @@ from datetime import timedelta
 import pytest
 
 from lmcache import CachedLm, Cost, open_store
-from lmcache.cli import units
+from lmcache.support import units
 from tests.cli.commands import fill, prompts_at
 from tests.helpers import PATIENCE, ask, counting_lm
 from tests.manage.helpers import aged, damage
