@@ -1,4 +1,4 @@
-"""A scripted HTTP server on the loopback interface, and the recorded exchanges in tests/wire.
+"""A scripted HTTP server on the loopback interface, and some recorded exchanges.
 
 with Loopback(wire_reply("chat"), Reply.json({"error": "busy"}, status=429)) as server:
     ...  # call server.url
@@ -17,7 +17,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, Self
 
-WIRE = Path(__file__).parent / "wire"
+WIRE = Path(__file__).parent / "wire" / "recorded"
 PATIENCE = 30  # Seconds after which a wait fails its test. No passing test waits this long.
 
 

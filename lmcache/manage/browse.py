@@ -87,7 +87,14 @@ async def why(store: LmCacheStore, key: str | None = None) -> Explanation:
     if entry.request is None:
         raise ValueError(f"entry {entry.key[:8]} was stored without its request")
     made = entry.created_at.timestamp()
-    search = Search(entry.key, entry.request, entry.fingerprint, entry.namespace, made_by=made)
+    search = Search(
+        entry.key,
+        entry.request,
+        entry.fingerprint,
+        entry.namespace,
+        made_by=made,
+        any_namespace=True,
+    )
     nearest = await find_nearest(catalog, search)
     return Explanation(entry=entry, nearest=nearest.entry, differences=tuple(nearest.differences))
 

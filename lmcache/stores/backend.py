@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from lmcache.cache.backend import Backend, Written
 from lmcache.cache.entry import LmCacheEntry, with_fields
 from lmcache.cache.errors import DamagedEntryError, LmCacheError, NewerEntryError, UncacheableError
+from lmcache.cache.keys.canonical import digests_only
 from lmcache.cache.keys.key import LmCacheKey
-from lmcache.cache.keys.record import digests_only
 from lmcache.cache.limits import MAX_TTL
 from lmcache.lm.frozen import freeze
 from lmcache.support.waiting import result_of

@@ -5,6 +5,7 @@ None of this can change: see specs/http.md. A field that has no mark is keyed as
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from lmcache.wire.fields import Json
@@ -17,11 +18,11 @@ _SAMPLING = frozenset(
 )
 
 
+@dataclass(slots=True)
 class InOrder:
     """JSON that a model reads as written, so that the order of all its mappings counts."""
 
-    def __init__(self, value: object) -> None:
-        self.value = value
+    value: object
 
 
 class CallPosition(int):
@@ -64,6 +65,19 @@ def marked(fields: Json, /, **markers: Marker) -> Json:
     """`fields`, with each of the named ones that it has passed through its marker."""
     changed = {name: mark(fields[name]) for name, mark in markers.items() if name in fields}
     return fields | changed if changed else fields
+
+
+def unmarked(value: Any) -> Any:
+    """Plain JSON again, in which what the marks made equal is still equal."""
+    if isinstance(value, dict):
+        return {name: unmarked(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [unmarked(item) for item in value]
+    if isinstance(value, CallPosition):
+        return f"(call {value + 1})"
+    if isinstance(value, Rounded):
+        return float(value)
+    return value.value if isinstance(value, InOrder) else value
 
 
 def in_object(mark: Callable[[Json], Json]) -> Marker:

@@ -146,34 +146,39 @@ def test_other_spellings_of_one_request_share_its_key():
 def chat_tools(calls, results, arguments, result):
     asked = [{"id": each, "function": {"name": "f", "arguments": arguments}} for each in calls]
     told = [{"role": "tool", "tool_call_id": each, "content": result} for each in results]
-    return key(chat(messages=[{"role": "assistant", "tool_calls": asked}, *told]))
+    return CHAT, chat(messages=[{"role": "assistant", "tool_calls": asked}, *told])
 
 
 def responses_tools(calls, results, arguments, result):
     asked = [{"type": "function_call", "call_id": each, "arguments": arguments} for each in calls]
     told = [{"type": "function_call_output", "call_id": i, "output": result} for i in results]
-    return key({"input": asked + told}, RESPONSES)
+    return RESPONSES, {"input": asked + told}
 
 
 def messages_tools(calls, results, arguments, result):
     asked = [{"type": "tool_use", "id": each, "input": arguments} for each in calls]
     told = [{"type": "tool_result", "tool_use_id": each, "content": result} for each in results]
-    return key(chat(messages=[{"content": asked}, {"content": told}]), MESSAGES)
+    return MESSAGES, chat(messages=[{"content": asked}, {"content": told}])
 
 
 def gemini_tools(calls, results, arguments, result):
     asked = [{"functionCall": {"id": each, "args": arguments}} for each in calls]
     told = [{"functionResponse": {"id": each, "response": result}} for each in results]
-    return key({"contents": [{"parts": asked}, {"parts": told}]}, GEMINI)
+    return GEMINI, {"contents": [{"parts": asked}, {"parts": told}]}
 
 
-every_api = pytest.mark.parametrize(
-    "tools", [chat_tools, responses_tools, messages_tools, gemini_tools]
-)
+@pytest.fixture(params=[chat_tools, responses_tools, messages_tools, gemini_tools])
+def tools(request):
+    def key_of(*arguments):
+        path, body = request.param(*arguments)
+        return key(body, path)
+
+    return key_of
+
+
 AB, BA = {"a": 1, "b": {"c": 2, "d": 3}}, {"a": 1, "b": {"d": 3, "c": 2}}
 
 
-@every_api
 def test_the_pairing_of_tool_calls_is_keyed_and_their_spelling_is_not(tools):
     assert tools("ab", "ab", AB, "ok") == tools("xy", "xy", AB, "ok")
     assert tools("ab", "ab", AB, "ok") != tools("ab", "ba", AB, "ok")
@@ -183,7 +188,6 @@ def test_the_pairing_of_tool_calls_is_keyed_and_their_spelling_is_not(tools):
     assert tools("a", "a", {"id": "a"}, "ok") != tools("b", "b", {"id": "b"}, "ok")
 
 
-@every_api
 def test_order_counts_in_tool_arguments_and_results(tools):
     assert tools("a", "a", AB, "ok") != tools("a", "a", BA, "ok")
     assert tools("a", "a", {}, AB) != tools("a", "a", {}, BA)

@@ -38,7 +38,7 @@ def upstream(request):
     is_chat = "chat" in request.url.path
     name = "chat.response.json" if is_chat else "messages_stream.response.sse"
     kind = "application/json" if is_chat else "text/event-stream"
-    content = (REPO / "tests/wire" / name).read_bytes()
+    content = (REPO / "tests/wire/recorded" / name).read_bytes()
     return httpx2.Response(200, headers={"content-type": kind}, content=content)
 
 

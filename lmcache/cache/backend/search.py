@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from lmcache.cache.keys.key import LmCacheKey
@@ -18,7 +19,8 @@ ALWAYS_SEARCHED = 200
 class Search:
     """A search for the entries nearest to a request.
 
-    Only entries made by `made_by` count. Past `deadline`, the rest of the store is left.
+    Only entries made by `made_by` count. Another namespace's counts only if
+    `any_namespace`. Once it has searched for `seconds`, the rest of the store is left.
     """
 
     key: str | None
@@ -26,10 +28,15 @@ class Search:
     fingerprint: str
     namespace: str
     made_by: float = math.inf
-    deadline: float = math.inf
+    seconds: float = math.inf
+    any_namespace: bool = False
+
+    @cached_property
+    def _deadline(self) -> float:
+        return time.monotonic() + self.seconds  # From its first step, not from joining a queue.
 
     def is_over(self, searched: int) -> bool:
-        return searched >= ALWAYS_SEARCHED and time.monotonic() > self.deadline
+        return time.monotonic() >= self._deadline and searched >= ALWAYS_SEARCHED
 
 
 class Shortlist(NamedTuple):

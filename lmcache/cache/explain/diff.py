@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
-from lmcache.cache.keys.record import DIGESTS_ONLY, Record, comparable, digests_only, turns_field
+from lmcache.cache.keys.canonical import canonical, digests_only
+from lmcache.cache.keys.record import DIGESTS_ONLY, Record, digest, turns_field
+from lmcache.wire.marks import InOrder, unmarked
 
 Path = tuple[str | int, ...]
 
@@ -25,10 +27,12 @@ _OPEN_GROUPS = (
     ("provider_hints", "extra"),
     ("provider_hints", "metadata"),
 )
+# The first release took a digest of `"temperature": 0` as it was written.
+_AS_KEYED = {digest(number): digest(float(number)) for number in range(-2, 3)}
 
 
 class Change(NamedTuple):
-    """`is_order` is set where the two sides are the same names, in another order."""
+    """One difference. `is_order` is set where the two sides are the same names, reordered."""
 
     path: Path
     before: Any
@@ -40,23 +44,23 @@ def changes_between(before: Record, after: Record) -> list[Change]:
     """The differences that give two requests different keys. Their samples are not compared."""
     if DIGESTS_ONLY in before or DIGESTS_ONLY in after:
         before, after = digests_only(before), digests_only(after)
-    return list(islice(_changes((), comparable(before), comparable(after)), _MOST_CHANGES))
+    return list(islice(_changes((), canonical(before), canonical(after)), _MOST_CHANGES))
 
 
-def changes_of_order(before: Record, after: Record) -> list[Change]:
-    """For when there is no other: the order of some mappings, such as tool arguments, is keyed."""
-    changes = _changes((), comparable(before), comparable(after), in_order=True)
-    return sorted(islice(changes, _MOST_CHANGES), key=lambda change: -len(change.path))
-
-
-def _changes(path: Path, before: Any, after: Any, in_order: bool = False) -> Iterator[Change]:
+def _changes(
+    path: Path, before: Any, after: Any, in_order: bool = False, is_properties: bool = False
+) -> Iterator[Change]:
+    """Walks two canonical requests as `write_json` does."""
+    if isinstance(before, InOrder) and isinstance(after, InOrder):
+        before, after, in_order = before.value, after.value, True
     if path in _OPEN_GROUPS and (isinstance(before, dict) or isinstance(after, dict)):
         before, after = ({} if side is ABSENT else side for side in (before, after))
     if isinstance(before, dict) and isinstance(after, dict):
         for name in {**before, **after}:
             sides = before.get(name, ABSENT), after.get(name, ABSENT)
-            yield from _changes((*path, name), *sides, in_order)
-        is_ordered = in_order or path[-1:] == ("properties",)
+            opens_properties = name == "properties" and not is_properties
+            yield from _changes((*path, name), *sides, in_order, opens_properties)
+        is_ordered = in_order or is_properties
         if is_ordered and before.keys() == after.keys() and list(before) != list(after):
             yield Change(path, list(before), list(after), is_order=True)
     elif isinstance(before, list) and isinstance(after, list):
@@ -69,9 +73,14 @@ def _changes(path: Path, before: Any, after: Any, in_order: bool = False) -> Ite
         ]
         for place, sides in enumerate(pairs):
             yield from _changes((*path, place), *sides, in_order)
-    # In a key, 1, 1.0 and true are three values.
-    elif type(before) is not type(after) or before != after:
-        yield Change(path, before, after)
+    elif _differ(before, after):
+        yield Change(path, unmarked(before), unmarked(after))
+
+
+def _differ(before: object, after: object) -> bool:
+    if isinstance(before, str) and before in _AS_KEYED and _AS_KEYED[before] == after:
+        return False
+    return type(before) is not type(after) or before != after  # 1, 1.0 and true are three values.
 
 
 def shared_start(one: Any, other: Any) -> int:

@@ -1,8 +1,6 @@
 """The message of a cache-only miss."""
 
-import asyncio
 import os
-import time
 
 from lmcache.cache.backend import catalog_of
 from lmcache.cache.backend.search import Search
@@ -12,7 +10,6 @@ from lmcache.cache.store import LmCacheStore, ManagedStore
 from lmcache.support.text import printable
 
 _SEARCH_SECONDS = 1.0
-_GIVE_UP_SECONDS = 5.0
 _DIFFERENCES_SHOWN = 4
 
 
@@ -44,26 +41,18 @@ async def _cause(store: LmCacheStore, question: Question, namespace: str, sample
         )
     catalog = catalog_of(store)
     try:
-        async with asyncio.timeout(_GIVE_UP_SECONDS):
-            deadline = time.monotonic() + _SEARCH_SECONDS
-            record = question.record(sample)
-            search = Search(None, record, question.fingerprint, namespace, deadline=deadline)
-            nearest = await find_nearest(catalog, search)
-    except TimeoutError:
-        return "the search for the nearest entry took too long"
+        record = question.record(sample)
+        search = Search(None, record, question.fingerprint, namespace, seconds=_SEARCH_SECONDS)
+        nearest = await find_nearest(catalog, search)
     except Exception as error:  # The miss is the news. The error's text may be another's request.
         return f"the search for the nearest entry failed ({type(error).__name__})"
-    return _explain(nearest, namespace, printable(catalog.location))
+    return _explain(nearest, printable(catalog.location))
 
 
-def _explain(nearest: Nearest, namespace: str, location: str) -> str:
+def _explain(nearest: Nearest, location: str) -> str:
     entry, differences = nearest.entry, nearest.differences
-    if nearest.searched == 0:
-        return f"there are no entries in {location}"
-    if entry is None:
-        lines = [f"no entry in {location} has a request of this kind and namespace to compare"]
-    elif entry.namespace != namespace:  # Even its name is that tenant's own.
-        lines = [f"nearest entry {entry.key[:8]} differs only in its namespace"]
+    if entry is None:  # The same words for an empty store: they must not betray another namespace.
+        lines = [f"there are no entries in {location} with a request of this kind and namespace"]
     else:
         opening = f"nearest entry {entry.key[:8]}"
         if not differences:

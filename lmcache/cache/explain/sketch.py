@@ -7,8 +7,10 @@ and of the last, and their lines. A sketch is only a hint: those shortlisted are
 from collections.abc import Sequence
 from zlib import crc32
 
+from lmcache.cache.keys.canonical import canonical
 from lmcache.cache.keys.record import Record, fields_of, turns_field
 from lmcache.support import jsontext
+from lmcache.wire.marks import unmarked
 
 SKETCH_BYTES = 64
 _BITS = [1 << place for place in range(8 * SKETCH_BYTES)]
@@ -27,10 +29,12 @@ def sketch(record: Record) -> int:
 
 def sketch_from(record: Record, turns: Sequence[bytes], digests: Sequence[bytes]) -> int:
     """For a store that already has each message as JSON, and something short to stand for it."""
-    skipped = (turns_field(record), "continuation", "sample")
-    others = [
-        jsontext.dump(item) for field, item in fields_of(record).items() if field not in skipped
-    ]
+    name, fields = turns_field(record), fields_of(canonical(record))
+    turns, digests = list(turns), list(digests)
+    for place, turn in enumerate(fields[name] if name else ()):
+        if name and turn != fields_of(record)[name][place]:  # It has a mark.
+            turns[place] = digests[place] = jsontext.dump(unmarked(turn))
+    others = [jsontext.dump(unmarked(item)) for field, item in fields.items() if field != name]
     features = {*digests, *others, b"sample %a" % record.get("sample", 0)}
     for data in [*turns[:2], *turns[2:][-1:]] or others:
         if len(data) > 2 * _WINDOW:

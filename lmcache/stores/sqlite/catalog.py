@@ -10,8 +10,8 @@ from lmcache.cache.backend.catalog import Filter, Found, Inventory
 from lmcache.cache.backend.search import Search, Shortlist
 from lmcache.cache.backend.totals import Row, Sum, Totals
 from lmcache.cache.entry import LmCacheEntry
+from lmcache.cache.keys.canonical import digests_only
 from lmcache.cache.keys.key import LmCacheKey
-from lmcache.cache.keys.record import digests_only
 from lmcache.stores.catalog import StoreCatalog
 from lmcache.stores.sqlite import requests as sqlite_requests
 from lmcache.stores.sqlite import upkeep as sqlite_upkeep

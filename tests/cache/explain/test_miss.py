@@ -1,9 +1,11 @@
 """What a CacheMissError says."""
 
+import asyncio
 import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import trio
 
 from lmcache import (
     CachedLm,
@@ -16,10 +18,16 @@ from lmcache import (
     SamplingOptions,
     Tool,
     ToolCall,
+    manage,
     open_store,
     scope,
 )
+from lmcache.cache.backend import catalog_of
+from lmcache.cache.backend.search import Search
+from lmcache.cache.explain.nearest import find_nearest
+from lmcache.lm.value import to_data
 from lmcache.providers import OpenAiLm
+from lmcache.support.waiting import run_blocking
 from tests.helpers import DictStore, ask, counting_lm, entry_for
 from tests.loopback import Loopback, recorded
 
@@ -54,19 +62,66 @@ async def test_a_miss_names_the_nearest_entry_the_field_and_the_remedy(store):
         )
 
 
-async def test_a_miss_says_when_only_the_endpoint_sample_or_namespace_differs(store):
+async def test_a_miss_says_when_only_the_endpoint_or_sample_differs(store):
     await record(store, ask(), ask("Another question"))
     elsewhere = counting_lm(fingerprint="elsewhere")
     assert 'only in its endpoint: "scripted" -> "elsewhere"' in await miss(store, ask(), elsewhere)
     assert "only in its sample: 0 -> 2" in await miss(store, ask(sample=2))
-    assert "only in its namespace\n" in await miss(store, ask(), namespace="tenant")
 
 
-async def test_a_miss_never_quotes_another_namespace(store):
-    await record(store, ask("The merger is on Friday."), namespace="acme")
-    for prompt in ("The merger is on Monday.", "The merger is on Friday."):
-        message = await miss(store, ask(prompt), namespace="rival")
-        assert "Friday" not in message and "acme" not in message
+async def test_a_miss_shows_no_sign_of_another_namespace(store):
+    asked = ask("The merger is on Friday.")
+    while_empty = await miss(store, asked, namespace="rival")
+    await record(store, asked, ask("The merger is on Monday."), namespace="acme")
+    assert await miss(store, asked, namespace="rival") == while_empty
+    (key,) = await record(store, asked, namespace="rival")
+    assert [each.path for each in (await manage.why(store, key)).differences] == ["namespace"]
+
+
+async def test_many_misses_at_once_each_get_their_diff(tmp_path):
+    store = open_store(tmp_path / "recordings")
+    keys = await record(store, *(ask(f"Add {n} and {n + 1000}.") for n in range(500)))
+    asked = (ask(f"Add {n} and {n + 1000}. ") for n in range(500))
+    messages = await asyncio.gather(*(miss(store, request) for request in asked))
+    for key, message in zip(keys, messages, strict=True):
+        assert f"nearest entry {key[:8]} differs at messages[0].content" in message
+
+
+class Stalling(InMemoryLmCache):
+    """Its first listing never ends."""
+
+    def __init__(self):
+        super().__init__()
+        self.has_stalled = asyncio.Event()
+
+    async def keys(self, prefix=""):
+        if not self.has_stalled.is_set():
+            self.has_stalled.set()
+            await asyncio.Event().wait()
+        async for key in super().keys(prefix):
+            yield key
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+async def test_a_miss_does_not_wait_on_a_search_that_has_stopped(monkeypatch, is_cancelled):
+    monkeypatch.setattr("lmcache.cache.explain.scan._STALLED_SECONDS", 60 if is_cancelled else 0.01)
+    store = Stalling()
+    await record(store, ask("Grade it."))
+    first = asyncio.create_task(miss(store, ask("Grade this.")))
+    await store.has_stalled.wait()
+    second = asyncio.create_task(miss(store, ask("Grade that.")))
+    if is_cancelled:
+        asyncio.get_running_loop().call_soon(first.cancel)
+    assert "differs at messages[0].content" in await second
+    first.cancel()
+
+
+@pytest.mark.parametrize("run", [trio.run, lambda work: run_blocking(work())], ids=["trio", "none"])
+def test_the_nearest_entry_is_found_with_no_asyncio_loop(location, run):
+    store = open_store(location)
+    (key,) = asyncio.run(record(store, ask("Grade it.")))
+    search = Search(None, to_data(ask("Grade that.")), "scripted", "")
+    assert run(lambda: find_nearest(catalog_of(store), search)).entry.key == key
 
 
 async def test_a_miss_says_that_the_entry_had_expired():

@@ -1,0 +1,105 @@
+"""Every API's requests and replies read as the same turns and parts."""
+
+import json
+
+import pytest
+
+from lmcache.wire.apis import APIS, api_of, apis_at
+from lmcache.wire.conversation import Part, Turn
+from lmcache.wire.fields import read_object
+from tests.http.helpers import CHAT, GEMINI, MESSAGES, RESPONSES
+from tests.providers.exchanges import PARIS, ROME, rich_reply
+
+PNG = "data:image/png;base64,YQ=="
+FUNCTION = {"name": "f", "arguments": '{"a": 1}'}
+REQUESTS = {
+    CHAT: {
+        "messages": [
+            {"role": "system", "content": "Be brief."},
+            {"role": "user", "content": [{"type": "image_url", "image_url": {"url": PNG}}]},
+            {"role": "assistant", "tool_calls": [{"function": FUNCTION}]},
+            {"role": "tool", "content": "4"},
+        ]
+    },
+    RESPONSES: {
+        "instructions": "Be brief.",
+        "input": [
+            {"role": "user", "content": [{"type": "input_image", "image_url": PNG}]},
+            {"type": "function_call", **FUNCTION},
+            {"type": "function_call_output", "output": "4"},
+        ],
+    },
+    MESSAGES: {
+        "model": "m",
+        "system": [{"type": "text", "text": "Be brief."}],
+        "messages": [
+            {"content": [{"type": "image", "source": {"media_type": "image/png", "data": "YQ=="}}]},
+            {"content": [{"type": "tool_use", "name": "f", "input": {"a": 1}}]},
+            {"content": [{"type": "tool_result", "content": "4"}]},
+        ],
+    },
+    GEMINI: {
+        "system_instruction": {"parts": {"text": "Be brief."}},
+        "contents": [
+            {"parts": [{"inlineData": {"mimeType": "image/png", "data": "YQ=="}}]},
+            {"parts": [{"functionCall": {"name": "f", "args": {"a": 1}}}]},
+            {"parts": [{"function_response": {"response": "4"}}]},
+        ],
+    },
+}
+PATHS = {"chat": CHAT, "responses": RESPONSES, "messages": MESSAGES}
+
+
+@pytest.mark.parametrize("path", REQUESTS)
+def test_a_request_reads_the_same_in_every_api(path):
+    system, *others = api_of("POST", path, REQUESTS[path]).conversation(REQUESTS[path])
+    assert system == Turn("system", [Part("text", "Be brief.")])
+    assert [turn.parts for turn in others] == [
+        [Part("image", PNG, "image/png")],
+        [Part("tool_call", '{"a": 1}', "f")],
+        [Part("tool_result", "4")],
+    ]
+
+
+def rich_body(name, streamed):
+    body = rich_reply(name, streamed).body
+    return (b"".join(body) if streamed else body).decode()
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("name", PATHS)
+def test_a_reply_reads_the_same_in_every_api_plain_or_streamed(name, streamed):
+    (turn,) = apis_at("POST", PATHS[name])[0].answers(rich_body(name, streamed))
+    assert [part for part in turn.parts if part.kind != "other"][:4] == [
+        Part("reasoning", "Two cities."),
+        Part("text", "Let me look."),
+        Part("tool_call", PARIS, "weather"),
+        Part("tool_call", ROME, "weather"),
+    ]
+
+
+@pytest.mark.parametrize("name", PATHS)
+def test_a_streams_pieces_are_all_the_places_where_its_text_lies(name):
+    api = apis_at("POST", PATHS[name])[0]
+    frames = api.frames(rich_body(name, True))
+    events = [*filter(None, (read_object(frame.data) for frame in frames))]
+    for piece in [piece for event in events for piece in api.pieces(event)]:
+        piece.holder[piece.field] = ""
+    rest = json.dumps(events)
+    assert "look." not in rest and "Rome" not in rest
+
+
+@pytest.mark.parametrize("odd", [None, 7, "text", [None, 7, {}], {"type": []}, [{"type": []}]])
+@pytest.mark.parametrize("api", APIS, ids=lambda api: type(api).__name__)
+def test_fields_of_any_shape_are_read_without_an_error(api, odd):
+    names = ["type", "model", "status", "content", "parts", "choices", "message", "delta", "tool_calls", "output", "response", "item", "candidates", "usage", "usageMetadata", "data", "index", "finish_reason", "text", "input"]
+    inner = dict.fromkeys(names, odd)
+    for value in (odd, inner, [inner]):
+        document = dict.fromkeys([*names, api.turns_field, *api.system_fields], value)
+        turns = [*api.answers(json.dumps(document))]
+        turns += api.conversation(document) if api.is_call(document) else []
+        assert all(isinstance(part.text, str) for turn in turns for part in turn.parts)
+        reader = api.reader({})
+        reader.read_body(json.dumps(document))
+        reader.read_frame(api.frames(api.framing.encode("", json.dumps(document)).decode())[0])
+        assert reader.usage().output_tokens == 0
