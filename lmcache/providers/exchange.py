@@ -54,10 +54,12 @@ class Exchange:
             self.http = await client.sdk.post(path, body=body, **call)
         except UnicodeEncodeError:  # A lone surrogate, which JSON can carry only escaped.
             self.http = await client.sdk.post(path, content=json.dumps(body).encode(), **call)
-        if stream and "application/json" not in self.http.headers.get("content-type", ""):
+        content_type = self.http.headers.get("content-type", "").lower()
+        is_framed = content_type.startswith(self._framing.content_type)
+        if is_framed or (stream and "application/json" not in content_type):
             self._chunks = self.http.aiter_bytes()
             return
-        reply = self.reader.read_body((await self.http.aread()).decode("utf-8-sig", "replace"))
+        reply = self.reader.read_body((await self.http.aread()).decode(errors="replace"))
         if self.reader.failure or reply is None or not self.reader.is_finished:
             raise BadReply(self.reader.failure or "the reply holds no answer")
         self._confirm(reply)

@@ -64,7 +64,7 @@ def error_message(body: object) -> str:
 def read_object(text: str) -> Json | None:
     """None unless `text` is a JSON object."""
     try:
-        data = json.loads(text, strict=False)
+        data = json.loads(text.removeprefix("\ufeff"), strict=False)
     except (ValueError, RecursionError):
         return None
     return data if isinstance(data, dict) else None

@@ -1,6 +1,7 @@
 """Every API's requests and replies read as the same turns and parts."""
 
 import json
+import re
 
 import pytest
 
@@ -70,7 +71,8 @@ def rich_body(name, streamed):
 @pytest.mark.parametrize("name", PATHS)
 def test_a_reply_reads_the_same_in_every_api_plain_or_streamed(name, streamed):
     (turn,) = apis_at("POST", PATHS[name])[0].answers(rich_body(name, streamed))
-    assert [part for part in turn.parts if part.kind != "other"][:4] == [
+    parts = [part._replace(text=part.text.replace('":"', '": "')) for part in turn.parts]
+    assert [part for part in parts if part.name in ("", "weather")] == [
         Part("reasoning", "Two cities."),
         Part("text", "Let me look."),
         Part("tool_call", PARIS, "weather"),
@@ -85,14 +87,16 @@ def test_a_streams_pieces_are_all_the_places_where_its_text_lies(name):
     events = [*filter(None, (read_object(frame.data) for frame in frames))]
     for piece in [piece for event in events for piece in api.pieces(event)]:
         piece.holder[piece.field] = ""
-    rest = json.dumps(events)
+    rest = re.sub('"token": "[^"]*"', "", json.dumps(events))  # Logprobs cannot be rewritten.
     assert "look." not in rest and "Rome" not in rest
 
 
 @pytest.mark.parametrize("odd", [None, 7, "text", [None, 7, {}], {"type": []}, [{"type": []}]])
 @pytest.mark.parametrize("api", APIS, ids=lambda api: type(api).__name__)
 def test_fields_of_any_shape_are_read_without_an_error(api, odd):
-    names = ["type", "model", "status", "content", "parts", "choices", "message", "delta", "tool_calls", "output", "response", "item", "candidates", "usage", "usageMetadata", "data", "index", "finish_reason", "text", "input"]
+    names = ["type", "model", "status", "content", "parts", "choices", "message", "delta", "index"]
+    names += ["tool_calls", "output", "response", "item", "candidates", "usage", "usageMetadata"]
+    names += ["data", "finish_reason", "text", "input"]
     inner = dict.fromkeys(names, odd)
     for value in (odd, inner, [inner]):
         document = dict.fromkeys([*names, api.turns_field, *api.system_fields], value)

@@ -160,7 +160,7 @@ async def test_the_adapter_and_the_transport_agree_on_every_reply(server, api, s
 async def test_a_failure_is_not_stored_through_an_adapter(server):
     server.default = Reply.json(chat_forms("insufficient_system_resource", "Half", True)[0])
     store = InMemoryLmCache()
-    with pytest.raises(LmProviderError, match="broke off .insufficient_system_resource"):
+    with pytest.raises(LmProviderError, match=r"broke off \(insufficient_system_resource"):
         await CachedLm(adapter("chat", server.url), store).complete(ask())
     assert await keys_of(store) == []
 

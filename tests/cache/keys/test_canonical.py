@@ -71,7 +71,10 @@ SPELLINGS = [
     [(GEMINI, configured(temperature=each)) for each in (1, 1.0, 1 + 1e-12, 0.5, True)],
     [(GEMINI, configured(topK=each)) for each in (1, 1.0)],
     [(CHAT, each) for each in (chat(), chat(stream=False), chat(x=AB), chat(x=BA))],
-    [(CHAT, chat(properties=each)) for each in (AB, BA, {"properties": AB}, {"properties": BA})],
+    [
+        (CHAT, chat(x={"properties": each}))
+        for each in (AB, BA, {"properties": AB}, {"properties": BA})
+    ],
 ]
 
 
