@@ -85,9 +85,10 @@ def _neutral_pieces(message: Json) -> Iterator[Piece]:
         if kind in ("text", "reasoning"):
             yield from text_at(kind, part, "text")
         elif kind == "tool_call":
-            yield Piece("tool_call", part, "arguments", as_text(part.get("name")))
+            name, call_id = as_text(part.get("name")), as_text(part.get("id"))
+            yield Piece("tool_call", part, "arguments", name, call_id=call_id)
         elif kind == "tool_result":
-            yield from as_result(_neutral_pieces(part))
+            yield from as_result(_neutral_pieces(part), part.get("call_id"), part.get("is_error"))
         elif kind == "image":
             yield image("", part.get("media_type"), part.get("data"))
         else:

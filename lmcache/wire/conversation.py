@@ -13,12 +13,15 @@ class Part(NamedTuple):
     """One thing in a turn.
 
     A tool call's `text` is its arguments, and an image's is its URL, often a `data:` one. `name`
-    is the tool's, the image's media type, or what an "other" part is.
+    is the tool's, the image's media type, or what an "other" part is. A tool call and each part
+    of its result have the same `call_id`, where the API gives one.
     """
 
     kind: Kind
     text: str
     name: str = ""
+    call_id: str = ""
+    is_error: bool = False
 
 
 class Turn(NamedTuple):
@@ -43,6 +46,8 @@ class Piece(NamedTuple):
     place: Hashable = None
     choice: int = 0
     copy: str = ""
+    call_id: str = ""
+    is_error: bool = False
 
     @property
     def whole(self) -> Hashable:
@@ -62,7 +67,9 @@ def text_at(kind: Kind, holder: Json, *fields: str) -> Iterator[Piece]:
 
 
 def image(url: object = "", media_type: object = "", base64: object = "") -> Piece:
-    source = f"data:{media_type};base64,{base64}" if base64 else as_text(url)
+    # Google's SDK writes the URL-safe alphabet, which a `data:` URL does not take.
+    data = as_text(base64).replace("-", "+").replace("_", "/")
+    source = f"data:{media_type};base64,{data}" if data else as_text(url)
     if source.startswith("data:"):
         media_type = source[5:100].partition(";")[0]
     # The holder is not the document's: an image has no text to rewrite.
@@ -74,13 +81,19 @@ def other(*words: object) -> Piece:
     return Piece("other", {}, "", " ".join(filter(None, map(as_text, words))), place=object())
 
 
-def as_result(pieces: Iterable[Piece]) -> Iterator[Piece]:
-    return (each._replace(kind="tool_result") if each.kind == "text" else each for each in pieces)
+def as_result(
+    pieces: Iterable[Piece], call_id: object = "", is_error: object = False
+) -> Iterator[Piece]:
+    """The pieces of what a tool returned. One that returned nothing has one empty piece."""
+    for each in list(pieces) or [Piece("text", {}, "")]:
+        kind = "tool_result" if each.kind == "text" else each.kind
+        yield each._replace(kind=kind, call_id=as_text(call_id), is_error=is_error is True)
 
 
 def turn(role: object, pieces: Iterable[Piece]) -> Turn:
     """A request's turn, in which each piece is a whole part."""
-    return Turn(as_text(role) or "user", [Part(each.kind, each.text, each.name) for each in pieces])
+    parts = [Part(each.kind, each.text, each.name, each.call_id, each.is_error) for each in pieces]
+    return Turn(as_text(role) or "user", parts)
 
 
 def answers(pieces: list[Piece]) -> list[Turn]:
@@ -91,5 +104,6 @@ def answers(pieces: list[Piece]) -> list[Turn]:
             parts = choices.setdefault(piece.choice, {})
             known = parts.get(piece.whole) or Part(piece.kind, "")
             text = joined(known.text, piece.text)
-            parts[piece.whole] = Part(piece.kind, text, known.name or piece.name)
+            name, call_id = known.name or piece.name, known.call_id or piece.call_id
+            parts[piece.whole] = Part(piece.kind, text, name, call_id, piece.is_error)
     return [Turn("assistant", list(choices[number].values())) for number in sorted(choices)]
