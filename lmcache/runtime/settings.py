@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from lmcache.lm.value import Value
 from lmcache.stores.base import BaseStore
 from lmcache.stores.disk import PathLike
 from lmcache.stores.json.store import JsonShardLmCache
-from lmcache.stores.open import StoreOptions, open_store, url_scheme
+from lmcache.stores.open import StoreOptions, open_store, refuse_address, url_scheme
 from lmcache.stores.sqlite.store import SqliteLmCache
 
 _EXPECTED = {
@@ -50,7 +51,10 @@ class _Layer(Value):
 
 @dataclass(frozen=True)
 class Settings:
-    """`forced` is the policy that beats every other: the run is offline, or has no cache."""
+    """The store and policy that the settings choose.
+
+    `forced` is the policy that beats every other: the run is offline, or has no cache.
+    """
 
     policy: LmCachePolicy
     forced: LmCachePolicy | None
@@ -137,13 +141,29 @@ def _read_file() -> tuple[Path | None, Mapping[str, Any]]:
         if os.path.isfile(own):
             return own, _read_toml(own)
         if os.path.isfile(shared):
-            tools = _read_toml(shared).get("tool")
+            document = _read_toml(shared)
+            _refuse_misplaced_settings(shared, document)
+            tools = document.get("tool")
             table = tools.get("lmcache") if isinstance(tools, dict) else None
             if isinstance(table, dict):
                 return shared, table
         if os.path.exists(folder / ".git"):
             break
     return None, {}
+
+
+def _refuse_misplaced_settings(path: Path, value: object, names: tuple[str, ...] = ()) -> None:
+    """Settings under a name like ours would be ignored, and an offline project would go live."""
+    if names == ("tool", "lmcache") and isinstance(value, dict):
+        return
+    is_like_ours = any(re.match(r"(tool\.)?lm[-_ ]?cache", name, re.I) for name in names)
+    for table in value if isinstance(value, list) else [value]:
+        for name, item in table.items() if isinstance(table, dict) else ():
+            # Other tools have tables of such a name too, as for a dependency.
+            if is_like_ours and name in _EXPECTED and (len(names) <= 2 or name == "policy"):
+                written = f"[{'.'.join(names)}]" if table is value else f"[[{'.'.join(names)}]]"
+                raise ValueError(f"{name} in {path} is under {written}; move it to [tool.lmcache]")
+            _refuse_misplaced_settings(path, item, (*names, name))
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -162,7 +182,8 @@ def _open(store: PathLike, base: Path, options: StoreOptions) -> BaseStore:
         return JsonShardLmCache.open_repo(base, **options)
     if store == "memory:" or url_scheme(store):
         return open_store(store, **options)
+    refuse_address(store)
     if not any(mark in store for mark in ("/", os.sep, ".")):
         fix = 'use "memory:"' if store == "memory" else f"{_EXPECTED['store']}, such as ./{store}"
         raise ValueError(f"store is {store!r}; {fix}")
-    return open_store(base / os.path.expanduser(store), **options)
+    return open_store(base.absolute() / os.path.expanduser(store), **options)

@@ -140,6 +140,57 @@ def test_a_bad_setting_names_the_value_and_the_fix(text, message, tmp_path):
     assert list(files_under(tmp_path)) == ["lmcache.toml"]
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        "[tool.lmcache-responses]",
+        "[lmcache]",
+        "[tool.LMCache]",
+        "[[tool.lmcache]]",
+        "[tool.lm_cache]",
+    ],
+)
+def test_settings_under_a_name_like_ours_are_an_error_that_names_the_right_table(table):
+    write("pyproject.toml", f'{table}\npolicy = "cache-only"')
+    with pytest.raises(ValueError, match=r"policy in .* move it to \[tool.lmcache\]") as raised:
+        runtime()
+    assert f"under {table};" in str(raised.value)
+
+
+def test_another_tools_table_about_this_package_is_left_alone():
+    write("pyproject.toml", '[tool.poetry.dependencies.lmcache]\nversion = "*"\nenabled = true')
+    assert status(runtime()) == "miss"
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        '"redis://me:SECRET@127.0.0.1:6379"',
+        "'rediss://:SECRET@cache.test/0'",
+        "127.0.0.1:6379",
+        "cache.test:6379/0",
+        "me:SECRET@cache.test",
+        "redis:/me:SECRET@cache.test",
+        "url=redis://me:SECRET@cache.test",
+    ],
+)
+def test_a_mistyped_address_is_an_error_and_makes_no_folder(address, monkeypatch, tmp_path):
+    monkeypatch.setenv("LMCACHE_STORE", address)
+    for opening in (runtime, lambda: lmcache.open_store(address)):
+        with pytest.raises(ValueError, match=r"quotes away|redis://host:port") as raised:
+            opening()
+        assert "SECRET" not in str(raised.value)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_folder_that_is_named_as_the_store_keeps_everything(monkeypatch):
+    assert status(runtime(store="./recordings")) == "miss"
+    in_a_year = time.time() + 365 * 24 * 3600
+    monkeypatch.setattr(time, "time", lambda: in_a_year)
+    run = runtime(store="./recordings")
+    assert (status(run), run.store.max_bytes) == ("hit", None)
+
+
 def test_a_bad_variable_is_named(monkeypatch):
     monkeypatch.setenv("LMCACHE_TTL_DAYS", "7d")
     with pytest.raises(ValueError, match="LMCACHE_TTL_DAYS is '7d'; use a number of days"):
