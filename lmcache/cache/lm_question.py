@@ -6,11 +6,14 @@ from collections.abc import Callable
 from lmcache.cache.entry import Answer, AnswerFormat
 from lmcache.cache.keys.key import KeyDraft, draft_for_request
 from lmcache.cache.keys.record import Record
-from lmcache.cache.keys.redaction import redact
+from lmcache.cache.keys.redaction import credentials_in_options, redact, why_unstorable
 from lmcache.lm.protocol import Lm
+from lmcache.lm.remote import RemoteLm
 from lmcache.lm.request import LmRequest
 from lmcache.lm.response import LmResponse
 from lmcache.lm.value import to_data
+from lmcache.wire.reader import is_failure
+from lmcache.wire.secrets import secret_values
 
 logger = logging.getLogger("lmcache")
 
@@ -58,15 +61,22 @@ class LmQuestion:
         return self.request.model_copy(update={"sample": sample})
 
     def record(self, sample: int) -> Record:
-        record: Record = redact(to_data(self.request_for(sample)))
+        record: Record = redact(to_data(self.request_for(sample)), self._secrets())
         return record
 
     def why_unstorable(self, answer: Answer) -> str | None:
-        return None
+        secrets = self._secrets()
+        return why_unstorable([str(to_data(answer))], secrets) if secrets else None
+
+    def _secrets(self) -> list[str]:
+        own = self._lm._secrets() if isinstance(self._lm, RemoteLm) else []
+        return secret_values(*own, *credentials_in_options(to_data(self.request.provider_hints)))
 
     def accepts(self, answer: Answer, format: AnswerFormat) -> bool:
         if type(answer) is not LmResponse and not isinstance(answer, LmResponse):
             return False
+        if is_failure(answer.finish_reason) and isinstance(self._lm, RemoteLm):
+            return False  # An earlier release stored these.
         try:
             return self._accept is None or bool(self._accept(answer))
         except Exception as error:  # A parser that raises has refused. The caller keeps the answer.

@@ -14,7 +14,7 @@ from lmcache.http.links import Link, drive
 from lmcache.http.question import HttpQuestion
 from lmcache.http.recording import Recording
 from lmcache.http.replies import marked, replay
-from lmcache.lm.cost import Metered, one_call
+from lmcache.lm.cost import Metered
 
 _FRAMING = (b"content-encoding", b"content-length", b"transfer-encoding")
 _CODINGS_WE_READ = ("gzip", "deflate")
@@ -88,7 +88,7 @@ class _Relay(httpx2.SyncByteStream, httpx2.AsyncByteStream):
             self._charge()
         result = await self._link.step(self._settle())
         if result.value is not self._answer:  # Another caller's came first, and is the replay.
-            return replay(result.value, call.status, call.key)
+            return replay(self._recording.question.served(result.value), call.status, call.key)
         response = self._carrying(httpx2.ByteStream(body))
         response.headers["content-length"] = str(len(body))
         return marked(
@@ -140,7 +140,7 @@ class _Relay(httpx2.SyncByteStream, httpx2.AsyncByteStream):
     def _charge(self) -> HttpResponse:
         if self._answer is None:
             self._answer = self._recording.answer()
-            cost = one_call(self._answer.usage, time.perf_counter() - self._started)
+            cost = self._recording.cost(time.perf_counter() - self._started)
             self._call.charge(Metered(self._answer, cost))
         return self._answer
 

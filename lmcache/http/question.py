@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NoReturn
 
 import httpx2
@@ -12,9 +12,10 @@ from lmcache.cache.entry import Answer, AnswerFormat, HttpResponse
 from lmcache.cache.errors import UncacheableError
 from lmcache.cache.keys.key import KeyDraft, draft_for_json
 from lmcache.cache.keys.record import Record
-from lmcache.cache.keys.redaction import redact
+from lmcache.cache.keys.redaction import redact, why_unstorable
 from lmcache.cache.policy import LmCachePolicy
-from lmcache.http.credentials import credentials_of, hidden
+from lmcache.http.credentials import accounts_of, secrets_of
+from lmcache.http.echoes import restore_echoes
 from lmcache.http.envelope import address_of, keyed_headers, shown_headers
 from lmcache.wire.api import ApiRequest
 from lmcache.wire.apis import api_of, apis_at
@@ -103,15 +104,27 @@ class HttpQuestion:
             "url": self.address.shown(),
             "headers": shown_headers(self.headers),
             # An agent that prints its environment puts its own key into its next prompt.
-            "body": hidden(redact(self.body), self.credentials()),
+            "body": redact(self.body, [*self.secrets(), *accounts_of(self.request)]),
             "sample": sample,
         }
 
-    def credentials(self) -> list[str]:
-        return credentials_of(self.request, self.address, self.body)
+    def secrets(self) -> list[str]:
+        return secrets_of(self.request, self.body)
 
     def why_unstorable(self, answer: Answer) -> str | None:
-        return None
+        assert isinstance(answer, HttpResponse)
+        return why_unstorable(self._texts_of(answer), self.secrets())
+
+    def _texts_of(self, answer: HttpResponse) -> Iterator[str]:
+        yield answer.body
+        yield from map(str, answer.headers.values())
+        if self.api and self.streams:  # A stream gives a secret a few letters at a time.
+            yield str(self.api.answers(answer.body))
+
+    def served(self, stored: HttpResponse) -> HttpResponse:
+        """A stored answer as this request is given it: with the secrets that it echoed put back."""
+        body = restore_echoes(stored.body, self.api.echo_fields if self.api else (), self.body)
+        return stored if body is stored.body else stored.model_copy(update={"body": body})
 
     def accepts(self, answer: Answer, format: AnswerFormat) -> bool:
         if type(answer) is not HttpResponse:

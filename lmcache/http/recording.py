@@ -1,18 +1,14 @@
 """A provider's reply, taken down as it arrives, in the form in which it is stored."""
 
-import json
-
 import httpx2
 
 from lmcache.cache.entry import HttpResponse
-from lmcache.cache.keys.redaction import redact
+from lmcache.http.echoes import UnknownSecretError, hide_echoes
 from lmcache.http.question import HttpQuestion
-from lmcache.lm.cost import Cost, one_call
-from lmcache.wire.fields import Json
-from lmcache.wire.prices import Pricer
+from lmcache.lm.cost import Cost
+from lmcache.wire.prices import price_reply
 
 _KEPT_HEADERS = ("content-type", "request-id", "x-request-id", "openai-model", "openai-version")
-_LIST_PRICES = Pricer(None)
 
 
 class Recording:
@@ -24,12 +20,11 @@ class Recording:
         content_type = headers.get("content-type", "").lower()
         self.is_stream = question.streams or content_type.startswith(api.framing.content_type)
         self.reader = api.reader(question.body)
-        self._question = question
+        self.question = question
         self._headers = {name: headers[name] for name in _KEPT_HEADERS if name in headers}
         self._framing = api.framing()
         self._kept = bytearray()
-        self._frame_start = 0  # In `_kept`, of the frame that is arriving.
-        self._grown = 0  # By how many bytes the rewritten frames are longer than they came.
+        self._objection: str | None = None
 
     @property
     def is_finished(self) -> bool:
@@ -57,52 +52,40 @@ class Recording:
         if self.is_stream:
             if not self.is_complete:
                 self._read_frames(b"")
-        elif self._hides_secrets(reply := self.reader.read_body(self._text())):
-            self._kept[:] = json.dumps(reply).encode()
+        else:
+            self.reader.read_body(self._text())
 
     def _read_frames(self, chunk: bytes) -> None:
         for frame in self._framing.feed(chunk):
-            end = frame.end + self._grown
-            if self._hides_secrets(event := self.reader.read_frame(frame)):
-                rewritten = self._framing.encode(frame.name, json.dumps(event))
-                self._kept[self._frame_start : end] = rewritten
-                end = self._frame_start + len(rewritten)
-                self._grown = end - frame.end
-            self._frame_start = end
+            self.reader.read_frame(frame)
             if self.is_complete:
-                del self._kept[end:]
+                del self._kept[frame.end :]
                 return
-
-    def _hides_secrets(self, document: Json | None) -> bool:
-        """Redacts what a document repeats of the request. If False, its own bytes can be kept."""
-        holder, names = self._api.echoes(document or {})
-        if not (echoed := {name: holder[name] for name in names if name in holder}):
-            return False
-        try:
-            hidden = redact(echoed)
-        except RecursionError:
-            self.reader.fail("the reply nests too deeply")
-            return False
-        holder |= hidden
-        return bool(hidden != echoed)
 
     def _text(self) -> str:
         return self._kept.decode(errors="replace")
 
     def answer(self) -> HttpResponse:
+        body, question = self._text(), self.question
+        self._objection = None if body.encode() == self._kept else "the reply is not UTF-8"
+        if fields := self._api.echo_fields:
+            try:
+                body = hide_echoes(body, fields, question.body, question.secrets())
+            except UnknownSecretError:
+                self._objection = "the answer holds a credential"
+            except RecursionError:
+                self._objection = "the reply nests too deeply"
         return HttpResponse(
             status=200,
             headers=self._headers,
-            body=self._text(),
+            body=body,
             usage=self.reader.usage(),
             model=self.reader.model,
         )
 
     def cost(self, seconds: float) -> Cost:
         """What the reply has cost so far."""
-        usage = self.reader.usage()
-        cost = one_call(usage, seconds)
-        return _LIST_PRICES.priced(self._question, self.reader.model, usage, cost)
+        return price_reply(self.question, self.reader, seconds)
 
     def objection(self, answer: HttpResponse) -> str | None:
         """Why `answer` must not be stored."""
@@ -110,10 +93,4 @@ class Recording:
             return "the reply is an error or is malformed"
         if not self.is_finished:
             return "the answer is unfinished"
-        if answer.body.encode() != self._kept:
-            return "the reply is not UTF-8"
-        # Blotting it out of what the model said would make the replay a different answer.
-        texts = (answer.body, *self._headers.values())
-        if any(secret in text for secret in self._question.credentials() for text in texts):
-            return "the answer holds a credential"
-        return None
+        return self._objection

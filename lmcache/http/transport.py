@@ -118,7 +118,7 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
             with scope(role=question.role):
                 started = self._engine.start(question, question.policy, on_loop=link.on_loop)
         if not isinstance(started, Call):
-            return _hit(started)
+            return _hit(started, question)
         try:
             answered = await link.step(self._answer_without_provider(started, question))
             return answered or await go_live(link, started, question)
@@ -137,7 +137,7 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
             if hit is None:
                 await call.admit()
                 return None
-            response = _hit(hit)
+            response = _hit(hit, question)
         except (CacheMissError, LmCacheFailure, BudgetExceededError) as error:
             response = marked(self._refusal(error, question), call.status, call.key)
         await call.aclose()
@@ -159,5 +159,7 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         return refusal(412, "cache_miss", message)
 
 
-def _hit(found: Metered[Any]) -> httpx2.Response:
-    return replay(found.value, CacheStatus.HIT, found.cache.key if found.cache else None)
+def _hit(found: Metered[Any], question: HttpQuestion) -> httpx2.Response:
+    return replay(
+        question.served(found.value), CacheStatus.HIT, found.cache.key if found.cache else None
+    )

@@ -4,21 +4,21 @@ from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
 from functools import partial
 
-from lmcache.lm.cost import Cost, Metered, one_call
+from lmcache.lm.cost import Metered
 from lmcache.lm.errors import LmError, LmProviderError
 from lmcache.lm.remote import Dispatch, RemoteLm, dispatch
 from lmcache.lm.request import LmRequest
-from lmcache.lm.response import LmResponse, TokenUsage
+from lmcache.lm.response import LmResponse
 from lmcache.lm.stream import StreamEvent, replay
 from lmcache.providers.bill import Bill
 from lmcache.providers.clients import LoopClients
 from lmcache.providers.exchange import BadReply, Exchange
 from lmcache.providers.sdk import ClientFactory
 from lmcache.providers.translator import Translator
-from lmcache.wire.credentials import credentials_in, redact
+from lmcache.wire.credentials import credentials_in
 from lmcache.wire.fields import error_message
-from lmcache.wire.prices import listed_usd
-from lmcache.wire.reader import Reader
+from lmcache.wire.prices import ModelAt, price_reply
+from lmcache.wire.secrets import remember_secrets, scrub
 
 # How a provider turns down a continuation. 200 is an error inside a stream or a body.
 _CONTINUATION_REFUSED = {200, 400, 404, 410, 422, 501}
@@ -41,6 +41,7 @@ class SdkLm(RemoteLm):
         self._fingerprint = fingerprint
         self._clients = LoopClients(factory.build)
         self._continuations_ignored = False
+        remember_secrets(self, factory.secrets())
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._fingerprint}>"
@@ -81,7 +82,8 @@ class SdkLm(RemoteLm):
         sent_by = sent_by or dispatch.get() or Dispatch({})
         headers = sent_by.loopback_headers if self._factory.endpoint.is_loopback else {}
         translator = self._translator
-        bill = Bill(sent_by.receipt, partial(self._cost, request))
+        asked = ModelAt(self._id, self._fingerprint, request.model)
+        bill = Bill(sent_by.receipt, partial(price_reply, asked))
         short = None if self._continuations_ignored else translator.continued_body(request)
         for continued in (True, False) if short else (False,):
             body = short if short and continued else translator.body(request)
@@ -118,14 +120,6 @@ class SdkLm(RemoteLm):
                 raise failure  # Out here it has no context: the SDK's error holds the key.
             self._continuations_ignored = True
 
-    def _cost(self, request: LmRequest, reader: Reader, seconds: float) -> Cost:
-        usage, usd = reader.usage(), None
-        if usage != TokenUsage():  # With no usage the price is unknown, not zero.
-            for model in dict.fromkeys([reader.model or request.model, request.model]):
-                if (usd := listed_usd(self._id, model, usage)) is not None:
-                    break
-        return one_call(usage, seconds, usd)
-
     def _failure(self, error: Exception, exchange: Exchange) -> LmProviderError:
         http = getattr(error, "response", None) or exchange.http
         status = getattr(http, "status_code", None)
@@ -139,7 +133,7 @@ class SdkLm(RemoteLm):
         secrets = self._secrets()
         with suppress(AttributeError, RuntimeError):  # A token that the client fetched itself.
             secrets += credentials_in((http or error).request.headers.items())  # type: ignore[union-attr]
-        message = redact(message, secrets)[:_LONGEST_MESSAGE]
+        message = scrub(message, secrets)[:_LONGEST_MESSAGE]
         outcome = "gave no reply" if status is None else f"failed (HTTP {status})"
         return LmProviderError(
             f"{self._id} at {self._factory.endpoint.public} {outcome}: {message}", status=status

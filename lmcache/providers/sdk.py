@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from lmcache.lm.errors import LmProviderError
-from lmcache.lm.response import TokenUsage
 from lmcache.providers.clients import Client
 from lmcache.providers.endpoint import Endpoint, headers_from_environment
 from lmcache.support.extras import missing_extra
-from lmcache.wire.prices import listed_usd
+from lmcache.wire.price_list import listing_of
 
 _NO_KEY = "never-sent"
 
@@ -80,7 +79,7 @@ class ClientFactory:
             module = importlib.import_module(self._sdk.name)
         except ImportError:
             raise missing_extra(self._sdk.name, f"a live call to {self._sdk.name}") from None
-        listed_usd(self._sdk.name, "", TokenUsage())  # Loads the price list off the event loop.
+        listing_of(self._sdk.name, "", "")  # Loads the price list off the event loop.
         if self._given is None:
             return self._own_client(module)
         if self._has_sdks_pool():

@@ -40,6 +40,8 @@ class Api(ABC):
     """An object with one of these is signed or encrypted: the provider refuses it if changed."""
     finish_fields: ClassVar[tuple[str, ...]] = ()
     """The names under which a reply gives its finish reasons."""
+    echo_fields: ClassVar[tuple[str, ...]] = ()
+    """The fields of a request that its reply repeats, secrets and all."""
 
     # The request.
 
@@ -96,10 +98,6 @@ class Api(ABC):
     @abstractmethod
     def pieces(self, document: Json) -> Iterator[Piece]:
         """Where the answer lies in a plain reply, or in one event of a stream."""
-
-    def echoes(self, document: Json) -> tuple[Json, tuple[str, ...]]:
-        """The object, and those fields of it, in which a reply or event repeats the request."""
-        return document, ()
 
     def frames(self, body: str) -> list[Frame] | None:
         """A stored stream's events, or None if `body` is a plain reply."""

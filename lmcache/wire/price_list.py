@@ -2,32 +2,48 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lmcache.lm.response import TokenUsage
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, Provider
+    from genai_prices.types import ModelInfo, Provider, UsageExtractor
 
 _URL = re.compile(r"https?://\S+")
+
+Units = Mapping[str, Any]
+"""Counts of what is priced apart, under the list's own names, such as `web_searches`."""
 
 
 @dataclass(frozen=True)
 class Listing:
-    """One model at one seller."""
+    """One model at one seller. `extractors` read the usage objects that it may reply with."""
 
     seller: "Provider"
     model: "ModelInfo"
+    extractors: tuple["UsageExtractor", ...]
+
+    def units_in(self, raw_usage: Mapping[str, Any], usage: TokenUsage) -> Units:
+        """What the list's own extractors find: audio, images, cache lifetimes, searches.
+
+        A seller has one for each of its APIs. The one that fits agrees with `usage` on the input.
+        """
+        found: list[Units] = [{}]
+        for extractor in self.extractors:
+            reply: Any = raw_usage
+            root = [extractor.root] if isinstance(extractor.root, str) else extractor.root
+            for name in reversed(root):
+                reply = {name: reply}
+            with suppress(ValueError, TypeError, AttributeError):  # Of another API, or malformed.
+                found.append(vars(extractor.extract(reply)[1]))
+        return max(found, key=lambda u: (u.get("input_tokens") == usage.input_tokens, len(u)))
 
     def usd(
-        self,
-        usage: TokenUsage,
-        units: Mapping[str, float] | None = None,
-        tier: Mapping[str, str] | None = None,
+        self, usage: TokenUsage, units: Units | None = None, tier: Mapping[str, str] | None = None
     ) -> Decimal | None:
-        """`units` are what is priced apart, under genai-prices' names, such as `web_searches`."""
         from genai_prices import Usage
 
         read, written = usage.cached_input_tokens, usage.cache_write_tokens
@@ -58,10 +74,14 @@ def listing_of(provider: str, fingerprint: str, model: str) -> Listing | None:
     url = found[0] if found else ""
     host = next((each for each in sellers if re.match(each.api_pattern, url)), None)
     # Not by the list's own look-up, to which "not-openai" is OpenAI.
-    seller = host or next((each for each in sellers if each.id == provider), None)
-    if seller is None or (listed := seller.find_model(model, all_providers=sellers)) is None:
+    maker = next((each for each in sellers if each.id == provider), None)
+    seller, name = host or maker, model.lower().removeprefix("models/")
+    if seller is None or (listed := seller.find_model(name, all_providers=sellers)) is None:
         return None
-    return Listing(seller, listed) if host or _is_hosted_model(model.lower(), listed) else None
+    if host is None and not _is_hosted_model(name, listed):
+        return None
+    owners = [seller] if maker is None or maker is seller else [seller, maker]
+    return Listing(seller, listed, tuple(e for each in owners for e in each.extractors or ()))
 
 
 def _is_hosted_model(name: str, listed: "ModelInfo") -> bool:

@@ -1,21 +1,26 @@
-"""What tokens cost: a price that the user gives, or the one that genai-prices lists."""
+"""What a call costs: the user's price, else the cost that its reply states, else the list's."""
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal
-from typing import TYPE_CHECKING, Annotated, Protocol
+from typing import TYPE_CHECKING, Annotated, NamedTuple, Protocol
 
 from pydantic import Field
 
-from lmcache.lm.cost import Cost
+from lmcache.lm.cost import Cost, one_call
 from lmcache.lm.response import TokenUsage
 from lmcache.lm.value import Value
 from lmcache.wire.price_list import Listing, listing_of
+from lmcache.wire.reader import Reader
+from lmcache.wire.usage import stated_usd
 
 Dollars = Decimal | float | str
 _PerMillion = Annotated[Decimal, Field(ge=0, allow_inf_nan=False)]
 # Hosts whose every reply says what it cost, so that their models need no listing.
 _STATES_ITS_COST = re.compile(r"https://([\w-]+\.)*(openrouter\.ai|perplexity\.ai|x\.ai)(/|$)")
+# A deployment has any name that its owner likes. Its reply names the model.
+_NAMES_ITS_MODEL = re.compile(r"https://[\w.-]+\.(azure\.com|azure-api\.net)(/|$)")
 _MOST_LISTINGS = 4096
 
 
@@ -62,6 +67,41 @@ class Asked(Protocol):
     def model(self) -> str: ...
 
 
+class ModelAt(NamedTuple):
+    """An `Asked` and no more."""
+
+    provider: str
+    fingerprint: str
+    model: str
+
+
+def price_reply(asked: Asked, reader: Reader, seconds: float) -> Cost:
+    """One call's cost, from all that `reader` has read of its reply. Never raises."""
+    usage, usd = reader.usage(), stated_usd(reader.raw_usage)
+    if usd is None and usage != TokenUsage():  # With no usage the price is unknown, not zero.
+        with suppress(Exception):  # No price is worth losing an answer for.
+            usd = _listed_usd(asked, reader)
+    return one_call(usage, seconds, usd)
+
+
+def _listed_usd(asked: Asked, reader: Reader) -> Decimal | None:
+    # Vertex says ON_DEMAND_FLEX where others say flex.
+    service_tier = (reader.service_tier or "").lower().removeprefix("on_demand_")
+    tier = {"service_tier": service_tier, "speed": str(reader.raw_usage.get("speed"))}
+    total, tool_uses = Decimal(0), reader.tool_uses
+    for model, usage, raw_usage in reader.shares():
+        names = filter(None, (model, reader.model, asked.model))
+        listings = (listing_of(asked.provider, asked.fingerprint, name) for name in names)
+        if (listing := next(filter(None, listings), None)) is None:
+            return None
+        if (
+            usd := listing.usd(usage, {**listing.units_in(raw_usage, usage), **tool_uses}, tier)
+        ) is None:
+            return None
+        total, tool_uses = total + usd, {}
+    return total
+
+
 class Pricer:
     """Puts a user's own prices ahead of what a reply or the price list says."""
 
@@ -93,7 +133,10 @@ class Pricer:
         """Whether its reply will have a price. Blocks unless `knows(asked)`."""
         if asked.model in self._prices:
             return True
-        return self._listing(asked, asked.model) is not None or _states_its_cost(asked)
+        is_listed = self._listing(asked, asked.model) is not None
+        return (
+            is_listed or _states_its_cost(asked) or bool(_NAMES_ITS_MODEL.search(asked.fingerprint))
+        )
 
     def knows(self, asked: Asked) -> bool:
         """Whether `can_price` and `quote` answer at once, with no price list to load."""

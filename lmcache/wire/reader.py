@@ -7,6 +7,7 @@ from typing import ClassVar
 from lmcache.lm.response import TokenUsage
 from lmcache.wire.fields import Json, as_object, as_text, error_message, read_object
 from lmcache.wire.framing.base import Frame
+from lmcache.wire.usage import Share
 
 # Gateways pass one provider's finish reasons on in another's API, so all APIs share this list.
 # A model's own malformed output, a refusal and a limit that the request set are all answers.
@@ -40,6 +41,7 @@ class Reader(ABC):
         self.model: str | None = None
         self.raw_usage: Json = {}
         self.service_tier: str | None = None
+        self.tool_uses: dict[str, int] = {}  # That are billed by the use: web_searches and so on.
 
     @property
     def is_complete(self) -> bool:
@@ -49,6 +51,10 @@ class Reader(ABC):
     @abstractmethod
     def usage(self) -> TokenUsage:
         """The tokens that `raw_usage` reports."""
+
+    def shares(self) -> list[Share]:
+        """What each model used. The first is billed for `tool_uses`."""
+        return [Share(self.model, self.usage(), self.raw_usage)]
 
     def read_body(self, text: str) -> Json | None:
         """Takes in a plain reply, and returns it parsed."""

@@ -80,7 +80,6 @@ def test_an_answer_that_quotes_one_is_handed_on_unchanged_and_not_stored(server,
     for path, headers, fields, quoted in [
         (CHAT, {"authorization": f"Bearer {MARK}"}, {}, MARK),
         (CHAT, {"authorization": f"bearer {MARK}"}, {}, MARK),
-        (CHAT, {"openai-organization": MARK}, {}, MARK),
         (CHAT, {"cookie": f"a=b; session={MARK}"}, {}, MARK),
         (f"{CHAT}?key={MARK}", {}, {}, MARK),
         (MESSAGES, {}, {"mcp_servers": [{"authorization_token": f'{MARK}"é'}]}, f'{MARK}"é'),

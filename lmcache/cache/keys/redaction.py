@@ -1,47 +1,84 @@
-"""Replaces the secrets in a request with digests, before it is stored."""
+"""Keeps secrets out of an entry: digests in its request, and a check of its answer."""
 
 import re
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from lmcache.cache.keys.record import digest
+from lmcache.cache.keys.record import Record, digest, turns_field
+from lmcache.wire.credentials import credentials_in, holds_secrets, is_secret_name
+from lmcache.wire.secrets import StandIn, hide_in_urls, hide_values, spellings_of
 
-_SECRET_NAME = (
-    r"[\w-]*(?:authorization|api[-_]?key|secret|pass(?:word|phrase)|cookie|credentials?|signature"
-    r"|token|connection[-_]?string|(?:secret|access|private|subscription)[-_]?key(?:[-_]?id)?)"
-)
-# Mappings in which any value may be a secret, whatever its name.
-_SECRET_HOLDERS = ("headers", "authentication", "credentials", "env")
-_SECRET_FIELD = f"(?i){_SECRET_NAME}"
-_SECRET_PARAMETER = rf"(?i)([?&](?:{_SECRET_NAME}|key|sig)=)([^&#\s\"'<>\\]+)"
-_URL_PASSWORD = r"(://[^/\s:@\"']*:)([^/\s\"']+)(?=@)"
-_URL_LOGIN = r"^(https?://)([^/?#:\s]+)(?=@)"
-_URL_QUERY = r"^(https?://[^?#]*\?)(.+)"
+_URL_LOGIN = re.compile(r"^(https?://)([^/?#:\s]+)(?=@)")
+_URL_QUERY = re.compile(r"^(https?://[^?#]*\?)(.+)")
+_SCHEMAS = ("properties", "$defs", "definitions")  # Whose names hold no values.
+# A field such as `ticket_key` is only named like a credential, and an answer may well repeat it.
+_SHORTEST_IN_A_BODY = 16
 
 
-def redact(value: Any, name: str = "") -> Any:
-    """`value` with a digest in place of each credential. `name` is the field that holds it."""
-    if isinstance(value, str):
-        return value if name in ("role", "type") else _redact_text(value, name)
-    if isinstance(value, list):
-        return [redact(item, name) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if name.lower().endswith(_SECRET_HOLDERS):
-        return {field: digest(item) for field, item in value.items()}
-    if name.lower().endswith("secrets") and isinstance(value.get("value"), str):
-        value = value | {"value": digest(value["value"])}
-    holds_schemas = name in ("properties", "$defs", "definitions")  # Whose names hold no values.
-    return {field: redact(item, "" if holds_schemas else field) for field, item in value.items()}
+def redact(value: Any, secrets: Collection[str] = (), stand_in: StandIn = digest) -> Any:
+    """JSON data, with a digest for each of `secrets` and for whatever is named like a secret."""
+    spellings = spellings_of(secrets)
+
+    def walk(value: Any, name: str) -> Any:
+        if isinstance(value, str):
+            if is_secret_name(name):
+                return stand_in(value)
+            return hide_values(_without_url_secrets(value, name, stand_in), spellings, stand_in)
+        if isinstance(value, list):
+            return [walk(item, name) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if holds_secrets(name):
+            return {field: stand_in(item) for field, item in value.items()}
+        named = name not in _SCHEMAS
+        kept = {
+            hide_values(field, spellings, stand_in): walk(item, field if named else "")
+            for field, item in value.items()
+        }
+        if named and is_secret_name(name):  # As in {"api_key": {"value": "..."}}.
+            held = [field for field in ("key", "value") if isinstance(value.get(field), str)]
+            kept |= {field: stand_in(value[field]) for field in held}
+        return kept
+
+    return walk(value, "")
 
 
-def _redact_text(text: str, name: str) -> str:
-    # A provider's signature on its own reasoning opens nothing, and must go back unchanged.
-    is_signature = name.lower().endswith("signature")
-    if name != "content" and not is_signature and re.fullmatch(_SECRET_FIELD, name):
-        return digest(text)
+def _without_url_secrets(text: str, name: str, stand_in: StandIn) -> str:
     if "://" not in text:
         return text
-    is_link = name.lower().endswith(("url", "uri"))
-    for pattern in (_URL_PASSWORD, *((_URL_LOGIN, _URL_QUERY) if is_link else [_SECRET_PARAMETER])):
-        text = re.sub(pattern, lambda found: found[1] + digest(found[2]), text)
-    return text
+    if not name.lower().endswith(("url", "uri")):
+        return hide_in_urls(text, stand_in)
+    # A field that is a link may be signed under any name, so all of its query is hidden.
+    link, query = text, ""
+    if found := _URL_QUERY.fullmatch(text):
+        link, query = found[1], stand_in(found[2])
+    link = hide_in_urls(link, stand_in)
+    return _URL_LOGIN.sub(lambda login: login[1] + stand_in(login[2]), link) + query
+
+
+def texts_in(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    """Each string in JSON data, with the name of the field that holds it."""
+    if isinstance(value, str):
+        yield name, value
+    elif isinstance(value, list):
+        for item in value:
+            yield from texts_in(item, name)
+    elif isinstance(value, dict):
+        for field, item in value.items():
+            yield from texts_in(item, field)
+
+
+def credentials_in_options(fields: Record) -> list[str]:
+    """The credentials that a request has outside its conversation, such as an MCP server's."""
+    turns = turns_field(fields)
+    texts = texts_in({name: item for name, item in fields.items() if name != turns})
+    named = credentials_in(pair for pair in texts if is_secret_name(pair[0]))
+    return [value for value in named if len(value) >= _SHORTEST_IN_A_BODY]
+
+
+def why_unstorable(texts: Iterable[str], secrets: Collection[str]) -> str | None:
+    """Refuses an answer whose `texts` quote a secret: blotted out, it would be another answer."""
+    spellings = spellings_of(secrets)
+    if spellings and any(each in text for text in texts for each in spellings):
+        return "the answer holds a credential"
+    return None

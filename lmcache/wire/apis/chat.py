@@ -1,5 +1,6 @@
 """OpenAI's Chat Completions API, as it and the servers that copy it speak it."""
 
+import re
 from collections.abc import Iterator
 
 from lmcache.lm.response import TokenUsage
@@ -9,8 +10,13 @@ from lmcache.wire.conversation import Piece, Turn, as_result, image, other, text
 from lmcache.wire.fields import Json, as_count, as_object, as_objects, as_text, error_message
 from lmcache.wire.marks import InOrder, by_position, in_list, in_object, marked, tool_result
 from lmcache.wire.reader import Reader
+from lmcache.wire.usage import Share
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
+# Hosts whose streams end with their usage, whether or not it is asked for.
+_ALWAYS_COUNTS = re.compile(
+    r"https://(openrouter\.ai|api\.(groq\.com|mistral\.ai|deepseek\.com|perplexity\.ai))/"
+)
 
 
 class ChatReader(Reader):
@@ -18,9 +24,18 @@ class ChatReader(Reader):
         super().__init__(request_body)
         self._has_ended: dict[int, bool] = {}
         self._has_spoken: set[int] = set()
+        self._by_model: list[Json] = []
 
     def usage(self) -> TokenUsage:
-        return openai_usage(self.raw_usage, "prompt_tokens", "completion_tokens")
+        return openai_usage(self.raw_usage)
+
+    def shares(self) -> list[Share]:
+        """Groq's compound systems are billed as the models that they ran."""
+        parts = [
+            (as_text(each.get("model")), as_object(each.get("usage"))) for each in self._by_model
+        ]
+        shares = [Share(model, openai_usage(raw), raw) for model, raw in parts if raw]
+        return shares or super().shares()
 
     def _read_reply(self, reply: Json) -> None:
         self._read_event(reply)
@@ -32,7 +47,10 @@ class ChatReader(Reader):
         )
 
     def _read_event(self, event: Json) -> None:
-        self._note(event.get("model"), event.get("usage"), event.get("service_tier"))
+        groq = as_object(event.get("x_groq"))
+        self._note(event.get("model"), _usage_in(event, groq), event.get("service_tier"))
+        if breakdown := event.get("usage_breakdown") or groq.get("usage_breakdown"):
+            self._by_model = as_objects(as_object(breakdown).get("models"))
         ended = self._has_ended
         for choice in as_objects(event.get("choices")):
             index = as_count(choice.get("index"))
@@ -52,6 +70,23 @@ class ChatReader(Reader):
         is_vouched_for = unended <= self._has_spoken and self.usage() != TokenUsage()
         if not self._has_ended or (unended and not is_vouched_for):
             self.fail("the stream ended with no finish reason")
+
+
+def _usage_in(event: Json, groq: Json) -> object:
+    """Where OpenAI puts it, else where Groq, Moonshot or llama.cpp ends a stream with it."""
+    if usage := event.get("usage") or groq.get("usage"):
+        return usage
+    for choice in as_objects(event.get("choices")):
+        if usage := choice.get("usage"):
+            return usage
+        if choice.get("finish_reason") and (timings := as_object(event.get("timings"))):
+            cached = as_count(timings.get("cache_n"))
+            return {
+                "prompt_tokens": as_count(timings.get("prompt_n")) + cached,
+                "completion_tokens": timings.get("predicted_n"),
+                "cached_tokens": cached,
+            }
+    return None
 
 
 def _speaks(message: Json) -> bool:
@@ -93,7 +128,8 @@ class Chat(Api):
 
     def uncountable(self, request: ApiRequest) -> str | None:
         options = as_object(request.body.get("stream_options"))
-        if self.streams(request) and not options.get("include_usage"):
+        has_usage = options.get("include_usage") or _ALWAYS_COUNTS.match(request.path)
+        if self.streams(request) and not has_usage:
             return (
                 "a Chat Completions stream that reports no usage; send "
                 'stream_options={"include_usage": true} (in LangChain, stream_usage=True)'

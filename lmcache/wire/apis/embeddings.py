@@ -12,7 +12,7 @@ from lmcache.wire.reader import Reader
 
 class EmbeddingsReader(Reader):
     def usage(self) -> TokenUsage:
-        return openai_usage(self.raw_usage, "prompt_tokens", "completion_tokens")
+        return openai_usage(self.raw_usage, has_output=False)
 
     def _read_reply(self, reply: Json) -> None:
         self._note(reply.get("model"), reply.get("usage"))

@@ -22,6 +22,7 @@ class GeminiReader(Reader):
     def __init__(self, request_body: Json) -> None:
         super().__init__(request_body)
         self._has_ended: dict[int, bool] = {}
+        self._queries: set[str] = set()
         config = _object(request_body, *_CONFIG)
         self._asked_for = as_count(config.get("candidateCount") or config.get("candidate_count"))
 
@@ -29,9 +30,10 @@ class GeminiReader(Reader):
         def count(name: str) -> int:
             return as_count(self.raw_usage.get(f"{name}TokenCount"))
 
+        read = count("prompt") + count("toolUsePrompt")
         return TokenUsage(
-            input_tokens=count("prompt") + count("toolUsePrompt"),
-            output_tokens=count("candidates") + count("thoughts"),
+            input_tokens=read,
+            output_tokens=max(count("candidates") + count("thoughts"), count("total") - read),
             cached_input_tokens=count("cachedContent"),
             reasoning_tokens=count("thoughts"),
         )
@@ -46,6 +48,7 @@ class GeminiReader(Reader):
         self._note(event.get("modelVersion"), usage, tier)
         ended = self._has_ended
         for candidate in as_objects(event.get("candidates")):
+            self._note_searches(as_object(candidate.get("groundingMetadata")))
             index, reason = as_count(candidate.get("index")), candidate.get("finishReason")
             has_reason = reason != "FINISH_REASON_UNSPECIFIED" and self._judge(reason)
             ended[index] = has_reason or ended.get(index, False)
@@ -54,6 +57,14 @@ class GeminiReader(Reader):
         elif as_object(event.get("promptFeedback")).get("blockReason"):
             self.is_finished = True  # A refusal is an answer.
         self.has_finish_reason = self.is_finished
+
+    def _note_searches(self, grounding: Json) -> None:
+        if isinstance(queries := grounding.get("webSearchQueries"), list):
+            self._queries.update(filter(None, map(as_text, queries)))
+            # Before Gemini 3, a grounded prompt is billed once, however many queries it ran.
+            is_flat = "gemini-1." in (self.model or "") or "gemini-2." in (self.model or "")
+            billed = min(len(self._queries), 1) if is_flat else len(self._queries)
+            self.tool_uses = {"web_searches": billed}
 
 
 class Gemini(Api):

@@ -8,23 +8,34 @@ from lmcache.wire.conversation import Piece, Turn, as_result, image, other, text
 from lmcache.wire.fields import Json, as_count, as_object, as_objects, as_text, first_set
 from lmcache.wire.marks import InOrder, by_position, in_list, marked, tool_result
 from lmcache.wire.reader import Reader
+from lmcache.wire.usage import Share, total_of
+
+_NOT_IN_TOTALS = ("compaction", "advisor_message")
 
 
 class MessagesReader(Reader):
     _has_spoken = _has_last_usage = False
 
     def usage(self) -> TokenUsage:
-        usage = self.raw_usage
-        read = as_count(usage.get("cache_read_input_tokens"))
-        written = as_count(usage.get("cache_creation_input_tokens"))
-        details = as_object(usage.get("output_tokens_details"))
-        return TokenUsage(
-            input_tokens=as_count(usage.get("input_tokens")) + read + written,
-            output_tokens=as_count(usage.get("output_tokens")),
-            cached_input_tokens=read,
-            cache_write_tokens=written,
-            reasoning_tokens=as_count(details.get("thinking_tokens")),
+        total = total_of(self.shares())
+        thinking = _tokens(self.raw_usage).reasoning_tokens  # No iteration tells it apart.
+        return total.model_copy(update={"reasoning_tokens": max(thinking, total.reasoning_tokens)})
+
+    def shares(self) -> list[Share]:
+        """The totals leave out a compaction, an advisor and a model that a fallback replaced."""
+        whole = Share(self.model, _tokens(self.raw_usage), self.raw_usage)
+        steps = [
+            Share(as_text(step.get("model")) or self.model, _tokens(step), step)
+            for step in as_objects(self.raw_usage.get("iterations"))
+        ]
+        listed, stated = total_of(steps), whole.usage
+        is_whole = (
+            listed.input_tokens >= stated.input_tokens
+            and listed.output_tokens >= stated.output_tokens
         )
+        if steps and is_whole:
+            return steps
+        return [whole, *(step for step in steps if step.raw_usage.get("type") in _NOT_IN_TOTALS)]
 
     def _read_reply(self, reply: Json) -> None:
         self._read_message(reply)
@@ -52,7 +63,22 @@ class MessagesReader(Reader):
         # Each count is a total so far, and a later event may leave it out or give it as 0.
         counts = {name: count for name, count in as_object(message.get("usage")).items() if count}
         self._note(message.get("model"), self.raw_usage | counts, counts.get("service_tier"))
+        if searches := as_object(counts.get("server_tool_use")).get("web_search_requests"):
+            self.tool_uses = {"web_searches": as_count(searches)}
         self.has_finish_reason |= self._judge(message.get("stop_reason"))
+
+
+def _tokens(usage: Json) -> TokenUsage:
+    read = as_count(usage.get("cache_read_input_tokens"))
+    written = as_count(usage.get("cache_creation_input_tokens"))
+    details = as_object(usage.get("output_tokens_details"))
+    return TokenUsage(
+        input_tokens=as_count(usage.get("input_tokens")) + read + written,
+        output_tokens=as_count(usage.get("output_tokens")),
+        cached_input_tokens=read,
+        cache_write_tokens=written,
+        reasoning_tokens=as_count(details.get("thinking_tokens")),
+    )
 
 
 class Messages(Api):

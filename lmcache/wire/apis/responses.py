@@ -17,8 +17,10 @@ from lmcache.wire.fields import (
 )
 from lmcache.wire.marks import InOrder, by_position, in_list, marked, tool_result
 from lmcache.wire.reader import Reader
+from lmcache.wire.usage import Share, total_of
 
 LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_DEFAULT_IMAGE_MODEL = "gpt-image-1"
 # The events that end in ".delta" and ".done", with the field in which the second has the whole.
 _TEXT_EVENTS: dict[str, tuple[Kind, str]] = {
     "response.output_text": ("text", "text"),
@@ -32,8 +34,20 @@ _TEXT_EVENTS: dict[str, tuple[Kind, str]] = {
 
 
 class ResponsesReader(Reader):
+    def __init__(self, request_body: Json) -> None:
+        super().__init__(request_body)
+        self._image_usage: Json = {}
+        self._image_model = _DEFAULT_IMAGE_MODEL
+
     def usage(self) -> TokenUsage:
-        return openai_usage(self.raw_usage, "input_tokens", "output_tokens")
+        return total_of(self.shares())
+
+    def shares(self) -> list[Share]:
+        """The image tool runs a model of its own, whose tokens are not in `usage`."""
+        shares = [Share(self.model, openai_usage(self.raw_usage), self.raw_usage)]
+        if (drawn := openai_usage(self._image_usage)) != TokenUsage():
+            shares.append(Share(self._image_model, drawn, self._image_usage))
+        return shares
 
     def _read_reply(self, reply: Json) -> None:
         self._read_response(reply)
@@ -48,10 +62,31 @@ class ResponsesReader(Reader):
 
     def _read_response(self, response: Json) -> None:
         self._note(response.get("model"), response.get("usage"), response.get("service_tier"))
+        self._note_tools(response)
         if response.get("error"):
             self.fail(error_message(response["error"]))
         self._judge(response.get("status"))
         self._judge(as_object(response.get("incomplete_details")).get("reason"))
+
+    def _note_tools(self, response: Json) -> None:
+        stated = as_object(response.get("tool_usage"))
+        self._image_usage = as_object(stated.get("image_gen")) or self._image_usage
+        for tool in as_objects(response.get("tools")):
+            if tool.get("type") == "image_generation":
+                self._image_model = as_text(tool.get("model")) or _DEFAULT_IMAGE_MODEL
+        if output := as_objects(response.get("output")):
+            calls = [item for item in output if item.get("status") != "failed"]
+            searches = as_count(as_object(stated.get("web_search")).get("num_requests"))
+            self.tool_uses = {
+                "web_searches": searches or sum(map(_is_billed_search, calls)),
+                "storage_searches": sum(item.get("type") == "file_search_call" for item in calls),
+            }
+
+
+def _is_billed_search(item: Json) -> bool:
+    """Opening a page, or looking within one, is free."""
+    action = as_object(item.get("action")).get("type", "search")
+    return item.get("type") == "web_search_call" and action == "search"
 
 
 class Responses(Api):
@@ -63,6 +98,7 @@ class Responses(Api):
     limit_fields = ("max_output_tokens",)
     signed_fields = frozenset({"encrypted_content", "signature"})
     finish_fields = ("status", "reason")
+    echo_fields = ("tools", "instructions", "metadata", "prompt")
 
     def is_call(self, body: Json) -> bool:
         return "model" in body or "input" in body or "prompt" in body
@@ -121,10 +157,6 @@ class Responses(Api):
         indexes = [as_count(document.get(f"{n}_index")) for n in ("output", "content", "summary")]
         for at, piece in enumerate(found):
             yield piece._replace(place=(item_id, *indexes, at), copy=stage)
-
-    def echoes(self, document: Json) -> tuple[Json, tuple[str, ...]]:
-        response = as_object(document.get("response")) or document
-        return response, ("tools", "instructions", "metadata", "prompt")
 
 
 def _is_result(item: Json) -> bool:
