@@ -21,12 +21,14 @@ from lmcache import (
     ToolCall,
     ToolResult,
 )
+from lmcache.cache.limits import MAX_COUNT
 
 _awkward = st.sampled_from(["\ud800", "\udc00", "\uffff", "\0", "\r\n", '"', "\\", "😀", "a", " "])
 texts = st.one_of(st.text(max_size=8), st.lists(_awkward, max_size=5).map("".join))
 _names = st.one_of(st.sampled_from(["properties", "type", "a", "b"]), texts)
 _ids = st.sampled_from(["a", "b", "c"])
 _binary = st.binary(max_size=8)
+_counts = st.integers(0, MAX_COUNT)
 
 
 def json_objects(floats=st.floats(allow_nan=False, allow_infinity=False)):  # noqa: B008
@@ -94,7 +96,7 @@ requests = st.builds(
 responses = st.builds(
     LmResponse,
     assistant=messages,
-    usage=st.builds(TokenUsage, input_tokens=st.integers(0), output_tokens=st.integers(0)),
+    usage=st.builds(TokenUsage, input_tokens=_counts, output_tokens=_counts),
     finish_reason=texts,
     model=st.none() | texts,
     extra=json_objects(st.floats()),

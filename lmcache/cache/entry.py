@@ -1,5 +1,6 @@
 """What is stored under a key, and its form as JSON. See specs/formats.md."""
 
+import re
 import time
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
@@ -10,7 +11,16 @@ from pydantic_core import to_jsonable_python
 
 from lmcache.cache.errors import DamagedEntryError, NewerEntryError, UncacheableError
 from lmcache.cache.keys.key import KEY_PATTERN, LmCacheKey
-from lmcache.cache.limits import MAX_DEPTH, MAX_ENTRY_BYTES, MAX_TTL
+from lmcache.cache.limits import (
+    FIRST_YEAR,
+    LAST_YEAR,
+    MAX_COUNT,
+    MAX_DEPTH,
+    MAX_ENTRY_BYTES,
+    MAX_SECONDS,
+    MAX_TTL,
+    MAX_USD,
+)
 from lmcache.lm.cost import Cost
 from lmcache.lm.frozen import EMPTY, JsonObject, freeze, nests_deeper
 from lmcache.lm.request import LmRequest
@@ -20,6 +30,10 @@ from lmcache.support import jsontext
 
 ENTRY_VERSION = 1
 AnswerFormat = Literal["text", "json", "fallback"]
+
+_is_header_name = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII).fullmatch
+_is_header_value = re.compile(r"[^\x00\r\n\ud800-\udfff]*").fullmatch
+_LARGEST_EXPONENT = 400  # Beyond that of any float.
 
 
 class HttpResponse(Value):
@@ -83,7 +97,9 @@ class LmCacheEntry(Value):
             entry: Self = cls.__pydantic_validator__.validate_json(data)
         except ValidationError:
             # Python's own parser also reads lone surrogates and a byte-order mark.
-            return cls._from_document(data)
+            entry = cls._from_document(data)
+        if why := absurd_figure(entry) or absurd_depth(entry):
+            raise DamagedEntryError(why)
         return entry
 
     @classmethod
@@ -105,10 +121,9 @@ class LmCacheEntry(Value):
 
 def dump_entry(entry: LmCacheEntry, *, indent: int | None = None, request: bool = True) -> bytes:
     """Every field is written, and the request last, so that a hit need not parse it."""
+    if why := absurd_figure(entry) or _deep_answer(entry.response):
+        raise UncacheableError(why)
     response = to_data(entry.response)
-    # The entry's own wrapping adds a few levels to the values inside it.
-    if nests_deeper(response, MAX_DEPTH + 5):
-        raise UncacheableError(f"answer nests deeper than {MAX_DEPTH} levels")
     try:
         (LmResponse if isinstance(entry.response, LmResponse) else HttpResponse)(**response)
     except ValidationError:
@@ -125,6 +140,46 @@ def dump_entry(entry: LmCacheEntry, *, indent: int | None = None, request: bool 
     data = jsontext.dump(document, indent)
     check_entry_size(len(data))
     return data
+
+
+def absurd_figure(entry: LmCacheEntry) -> str | None:
+    """Names a value that has the right type, but cannot be summed, shown or sent."""
+    cost, answer = entry.cost, entry.response
+    if not FIRST_YEAR <= entry.created_at.year <= LAST_YEAR:
+        return f"created_at is not between the years {FIRST_YEAR} and {LAST_YEAR}"
+    if max(cost.llm_calls, cost.input_tokens, cost.output_tokens) > MAX_COUNT:
+        return f"cost has a count over {MAX_COUNT:.0e}"
+    if cost.seconds > MAX_SECONDS:
+        return f"cost.seconds is over {MAX_SECONDS:.0e}"
+    if (usd := cost.usd) is not None and (usd > MAX_USD or abs(usd.adjusted()) > _LARGEST_EXPONENT):
+        return f"cost.usd is over {MAX_USD:.0e}, or has too many places"
+    if any(type(count) is int and count > MAX_COUNT for count in answer.usage.__dict__.values()):
+        return f"response.usage has a count over {MAX_COUNT:.0e}"
+    if isinstance(answer, HttpResponse):
+        if not 200 <= answer.status <= 599:
+            return "response.status is not that of an HTTP reply"
+        for name, value in answer.headers.items():
+            if not (_is_header_name(name) and isinstance(value, str) and _is_header_value(value)):
+                return "response.headers has one that HTTP cannot carry"
+    return None
+
+
+def absurd_depth(entry: LmCacheEntry) -> str | None:
+    """Names the part of an entry that nests too deeply to be written or compared."""
+    # A request's record wraps the values that the limit is for.
+    if entry.request is not None and nests_deeper(entry.request, MAX_DEPTH + 10):
+        return f"request nests deeper than {MAX_DEPTH} levels"
+    return _deep_answer(entry.response)
+
+
+def _deep_answer(answer: Answer) -> str | None:
+    is_flat = isinstance(answer, HttpResponse) or (
+        type(answer.assistant.content) is str and not (answer.extra or answer.continuation)
+    )
+    # The answer's own wrapping adds a few levels to the values inside it.
+    if is_flat or not nests_deeper(to_data(answer), MAX_DEPTH + 5):
+        return None
+    return f"answer nests deeper than {MAX_DEPTH} levels"
 
 
 def check_entry_size(size: int) -> None:

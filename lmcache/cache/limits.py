@@ -7,3 +7,8 @@ MAX_REQUEST_BYTES = 256 * 2**20
 MAX_ENTRY_BYTES = 400 * 2**20
 MAX_DEPTH = 100
 MAX_TTL = timedelta(days=1_000_000)  # Its end must still be a date.
+
+# An entry's figures are summed, multiplied by its hits, and shown as dates, floats and dollars.
+MAX_COUNT = 10**20
+MAX_SECONDS = MAX_USD = 10**12
+FIRST_YEAR, LAST_YEAR = 1000, 7000

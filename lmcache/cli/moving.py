@@ -1,8 +1,11 @@
 """`lmcache export`, `import`, `copy` and `verify`."""
 
 import asyncio
+import signal
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Annotated
 
 import typer
@@ -33,10 +36,38 @@ def export(
         raise ValueError("give a file to export to, such as cache.jsonl, or redirect the output")
     if url_scheme(file) or file.lower().endswith((".sqlite", ".sqlite3", ".db")):
         raise ValueError("an export is a file such as cache.jsonl; lmcache copy fills a store")
-    with opened(store) as cache, terminal.progress_bar("exporting") as progress:
+    with (
+        nullcontext() if is_piped else _unwinding_on_signals(),
+        opened(store) as cache,
+        terminal.progress_bar("exporting") as progress,
+    ):
         target = sys.stdout.buffer if is_piped else file
         done = asyncio.run(manage.export_entries(cache, target, progress=progress))
     _report(done, "exported", as_json, terminal.note if is_piped else terminal.say)
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """A signal that ends the process would otherwise leave the unfinished file behind."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [
+        number
+        for number in signal.Signals
+        if is_main and number.name in ("SIGTERM", "SIGHUP")
+        if signal.getsignal(number) is signal.SIG_DFL
+    ]
+
+    def unwind(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # A second signal stops at once.
+        sys.exit(128 + number)
+
+    for number in numbers:
+        signal.signal(number, unwind)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def import_(
@@ -92,10 +123,9 @@ def verify(store: StoreOption = None, as_json: JsonOption = False) -> None:
     if as_json:
         terminal.say_json(found)
     else:
+        location = catalog_of(cache).location
         for key, reason in {**found.damaged, **found.newer}.items():
-            terminal.say(
-                key, f"  {reason.replace(f'entry {key[:8]} in {catalog_of(cache).location}', 'it')}"
-            )
+            terminal.say(key, f"  {reason.replace(f'entry {key[:8]} in {location}', 'it')}")
         newer = f", {len(found.newer):,} of a newer format" if found.newer else ""
         damaged = f"{len(found.damaged):,} damaged" if found.damaged else "none damaged"
         remedy = "; lmcache rm KEY removes one" if found.damaged else ""

@@ -18,16 +18,15 @@ def opened(name: str | None, *, may_be_new: bool = False) -> Iterator[BaseStore]
     store = load_settings().open_named(name)
     if isinstance(store, InMemoryLmCache):
         raise ValueError("memory: lasts only as long as one program; give a store that is kept")
+    catalog = catalog_of(store)
     try:
         # A run's folder is easily taken for its store, and would look like an empty JSON one.
-        inside = os.path.join(catalog_of(store).location, FILE_NAME)
+        inside = os.path.join(catalog.location, FILE_NAME)
         if os.path.isfile(inside) and not asyncio.run(_has_entries(store)):
-            raise ValueError(
-                f"{catalog_of(store).location} is a folder; the store in it is {inside}"
-            )
-        if not may_be_new and not catalog_of(store).exists():
+            raise ValueError(f"{catalog.location} is a folder; the store in it is {inside}")
+        if not may_be_new and not catalog.exists():
             remedy = "" if name else "; none has been written yet, or give another with --store"
-            raise ValueError(f"there is no store at {catalog_of(store).location}{remedy}")
+            raise ValueError(f"there is no store at {catalog.location}{remedy}")
         yield store
     finally:
         asyncio.run(store.aclose())

@@ -12,7 +12,7 @@ from lmcache.cache.backend.catalog import Filter
 from lmcache.cli import terminal
 from lmcache.cli.opening import opened
 from lmcache.cli.options import JsonOption, ModelOption, ProviderOption, RoleOption, StoreOption
-from lmcache.manage.removal import Plan, plan_clear, plan_prune
+from lmcache.manage.removal import Bounds, Plan, plan_clear, plan_prune
 from lmcache.support import units
 
 _YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
@@ -43,6 +43,9 @@ def prune(
     older_than: Annotated[
         str | None, typer.Option(metavar="AGE", help="Remove those older than 12h, 7d, 2w or 1y.")
     ] = None,
+    unused_for: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Remove those not made or hit in that long.")
+    ] = None,
     max_size: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Keep the newest that fit in 500MB or 1GB.")
     ] = None,
@@ -56,16 +59,24 @@ def prune(
 ) -> None:
     """Remove old and expired entries.
 
-    With no bound, it is --keep-last 500 --older-than 7d. Otherwise only the bounds given apply.
+    With no bound, it is --keep-last 500 --older-than 7d, sparing what was used in 7 days.
+    Otherwise only the bounds given apply.
     Entries that --provider, --model or --role leave out are neither counted nor removed.
     """
-    age = units.parse_duration("--older-than", older_than)
-    size = units.parse_size("--max-size", max_size)
+    bounds = Bounds(
+        keep_last,
+        units.parse_duration("--older-than", older_than),
+        units.parse_duration("--unused-for", unused_for),
+        units.parse_size("--max-size", max_size),
+    )
     with opened(store) as cache:
-        plan = asyncio.run(plan_prune(cache, Filter(provider, model, role), keep_last, age, size))
+        plan = asyncio.run(plan_prune(cache, Filter(provider, model, role), bounds))
+        if unused_for and not plan.catalog.counts_hits:
+            terminal.note("This store keeps no hit times, so an entry may have been used since.")
         _ask_and_remove(plan, dry_run=dry_run, yes=yes, as_json=as_json)
-    if (keep_last, age, size) == (None, None, None) and not as_json:
-        terminal.note("With no bound, the newest 500 under 7 days stay; --keep-last 0 spares none.")
+    if bounds == Bounds() and not as_json:
+        terminal.note("With no bound, the newest 500 under 7 days stay, and all used in 7 days.")
+        terminal.note("--keep-last 0 spares none.")
 
 
 def clear(

@@ -48,7 +48,7 @@ async def list_entries(
         provider,
         model,
         role,
-        made_from=-inf if newer_than is None else now - seconds_in("newer_than", newer_than),
+        made_from=now - seconds_in("newer_than", newer_than),
         made_by=inf if older_than is None else now - seconds_in("older_than", older_than),
     )
     left = inf if limit is None else limit
@@ -119,7 +119,10 @@ async def whole_key(catalog: Catalog, prefix: str) -> LmCacheKey:
     return keys[0]
 
 
-def seconds_in(name: str, age: timedelta) -> float:
+def seconds_in(name: str, age: timedelta | None) -> float:
+    """No age is an endless one."""
+    if age is None:
+        return inf
     if not isinstance(age, timedelta) or age < timedelta(0):
         raise ValueError(
             f"{name} is {age!r}; give a timedelta from 0 up, such as timedelta(days=7)"

@@ -1,10 +1,12 @@
 """Removing entries: by key, by age and number, or all of them."""
 
 import time
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import accumulate
 from math import inf
+from typing import NamedTuple
 
 from lmcache.cache.backend import catalog_of
 from lmcache.cache.backend.catalog import Catalog, Filter
@@ -34,6 +36,15 @@ class Removal:
     paid: Cost
     kept: int
     newer: tuple[LmCacheKey, ...]
+
+
+class Bounds(NamedTuple):
+    """The limits past which `prune` removes an entry. None is no limit."""
+
+    keep_last: int | None = None
+    older_than: timedelta | None = None
+    unused_for: timedelta | None = None
+    max_bytes: int | None = None
 
 
 @dataclass
@@ -80,6 +91,7 @@ async def remove(store: LmCacheStore, *keys: str) -> list[LmCacheKey]:
     catalog = catalog_of(store)
     whole = list(dict.fromkeys([await whole_key(catalog, key) for key in keys]))
     await catalog.delete(whole)
+    await catalog.compact()
     return whole
 
 
@@ -88,18 +100,23 @@ async def prune(
     *,
     keep_last: int | None = None,
     older_than: timedelta | None = None,
+    unused_for: timedelta | None = None,
     max_bytes: int | None = None,
     provider: str | None = None,
     model: str | None = None,
     role: str | None = None,
+    spare: Collection[str] = (),
+    last_used: Mapping[str, float] | None = None,
     dry_run: bool = False,
 ) -> Removal:
     """Of the entries that match the names given, removes those expired or beyond any bound given.
 
-    With no bound, an entry stays only if it is among the newest 500 and younger than 7 days.
+    With no bound, an entry stays if it had a hit in 7 days, or is among the newest 500 and younger
+    than that. The keys in `spare` always stay. `last_used` adds, by key, uses that the store has
+    not seen, in `time.time()`'s seconds.
     """
-    pool = Filter(provider, model, role)
-    plan = await plan_prune(store, pool, keep_last, older_than, max_bytes)
+    bounds = Bounds(keep_last, older_than, unused_for, max_bytes)
+    plan = await plan_prune(store, Filter(provider, model, role), bounds, spare, last_used)
     return plan.removal() if dry_run else await plan.carry_out()
 
 
@@ -112,29 +129,47 @@ async def clear(store: LmCacheStore, *, dry_run: bool = False) -> Removal:
 async def plan_prune(
     store: LmCacheStore,
     pool: Filter,
-    keep_last: int | None,
-    older_than: timedelta | None,
-    max_bytes: int | None,
+    bounds: Bounds,
+    spare: Collection[str] = (),
+    last_used: Mapping[str, float] | None = None,
 ) -> Plan:
     catalog, now = catalog_of(store), time.time()
-    check_count("keep_last", keep_last)
-    check_count("max_bytes", max_bytes)
-    if keep_last is None and older_than is None and max_bytes is None:
-        keep_last, older_than = DEFAULT_KEEP_LAST, DEFAULT_OLDER_THAN
-    cutoff = -inf if older_than is None else now - seconds_in("older_than", older_than)
-    room = inf if max_bytes is None else max_bytes - catalog.empty_bytes
+    if isinstance(spare, str):
+        raise ValueError("spare is one string; give a collection of whole keys")
+    spared_keys, uses, spared_since = set(spare), last_used or {}, inf
+    if bounds == Bounds():
+        bounds = Bounds(DEFAULT_KEEP_LAST, DEFAULT_OLDER_THAN)
+        spared_since = now - DEFAULT_OLDER_THAN.total_seconds()
+    check_count("keep_last", bounds.keep_last)
+    check_count("max_bytes", bounds.max_bytes)
+    made_since = now - seconds_in("older_than", bounds.older_than)
+    used_since = now - seconds_in("unused_for", bounds.unused_for)
+    room = inf if bounds.max_bytes is None else bounds.max_bytes - catalog.empty_bytes
 
     rows, unreadable = await catalog.inventory()
     outside = [row for row in rows if not pool.matches(row)]
-    # In the order of their claim to stay, so that those that do are the first few.
-    ranked = sorted(
+    by_age = sorted(
         filter(pool.matches, rows), key=lambda row: (row.expires_at <= now, -row.created_at)
     )
+    spared, within, beyond = [], [], []
+    for rank, row in enumerate(by_age):
+        last_use = max(row.last_hit, uses.get(row.key, -inf))
+        if row.key in spared_keys or last_use > spared_since:
+            spared.append(row)
+        elif (
+            (bounds.keep_last is None or rank < bounds.keep_last)
+            and row.expires_at > now
+            and row.created_at > made_since
+            and max(last_use, row.created_at) > used_since
+        ):
+            within.append(row)
+        else:
+            beyond.append(row)
+    # In the order of their claim to stay, so that those that do are the first few.
+    ranked = spared + within + beyond
     sizes = (await catalog.sizes(outside + ranked))[len(outside) :]
-    staying = sum(
-        row.expires_at > now and row.created_at > cutoff and total <= room
-        for row, total in zip(ranked[:keep_last], accumulate(sizes), strict=False)
-    )
+    fitting = sum(total <= room for total in accumulate(sizes[: len(spared) + len(within)]))
+    staying = max(fitting, len(spared))
     going = zip(ranked[staying:], sizes[staying:], strict=True)
     return Plan(
         catalog,

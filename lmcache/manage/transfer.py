@@ -1,10 +1,10 @@
 """Moving entries between stores and files, a batch at a time, with their age and TTL."""
 
-import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Hashable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import TypeVar
 
 from lmcache.cache.backend import catalog_of
 from lmcache.cache.backend.catalog import Catalog, Found
@@ -14,6 +14,10 @@ from lmcache.cache.keys.key import LmCacheKey
 from lmcache.cache.store import LmCacheStore
 from lmcache.manage import jsonl
 from lmcache.manage.progress import Progress
+from lmcache.support.waiting import STEPS_PER_TURN, pacer, result_of, wait
+from lmcache.support.workers import in_thread
+
+T = TypeVar("T")
 
 _BATCH_ENTRIES = 250
 # Reading takes time in step with size, so this keeps a batch of huge entries small.
@@ -49,7 +53,7 @@ async def export_entries(
     with jsonl.writing(file) as stream:
         async for batch in _batches(_entries_of(catalog, faults)):
             lines = (dump_entry(entry) + b"\n" for entry in batch)
-            await asyncio.to_thread(stream.writelines, lines)
+            await _in_thread(stream.writelines, lines)
             written += len(batch)
             if progress:
                 progress(written, total)
@@ -66,7 +70,7 @@ async def import_entries(
     """Adds the entries of an export. If a line is broken, it raises before writing any."""
     target = catalog_of(store)
     with ExitStack() as closing:
-        reader = await asyncio.to_thread(jsonl.Reader, file, closing)
+        reader = await _in_thread(jsonl.Reader, file, closing)
 
         async def entries() -> Entries:
             for entry in reader.entries():
@@ -98,6 +102,15 @@ async def copy(
     )
 
 
+async def _in_thread(job: Callable[..., T], *arguments: object) -> T:
+    work = in_thread(job, *arguments)
+    try:
+        return await result_of(work)
+    except BaseException:
+        await wait(work)  # The file must not be closed beneath it.
+        raise
+
+
 async def _entries_of(catalog: Catalog, faults: Faults) -> Entries:
     async for key, entry, fault in catalog.scan():
         if fault:
@@ -116,7 +129,7 @@ async def _batches(entries: Entries) -> AsyncIterator[list[LmCacheEntry]]:
         batch.append(entry)
         if len(batch) == _BATCH_ENTRIES or time.monotonic() > until:
             yield batch
-            await asyncio.sleep(0)
+            await pacer.take(STEPS_PER_TURN)
             batch, until = [], time.monotonic() + _BATCH_SECONDS
     if batch:
         yield batch
@@ -164,9 +177,10 @@ async def _check_room(target: Catalog, entries: Callable[[], Entries], replace: 
     if room is None:
         return
     needed = 0
+    counted: set[Hashable] = set()
     async for batch in _batches(entries()):
         merge = await _Merge.of(target, batch, replace)
-        needed += await target.growth([*merge.new.values(), *merge.replacing.values()])
+        needed += await target.growth([*merge.new.values(), *merge.replacing.values()], counted)
     if needed > max(room, 0):
         raise LmCacheError(
             f"{target.location} has room for {max(room, 0):,} more bytes, and these entries take "

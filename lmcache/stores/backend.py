@@ -60,11 +60,11 @@ class StoreBackend(Backend):
         self, location: str, retention: Retention, *, readers: int = 1, writers: int = 1
     ) -> None:
         self.location = self.store_id = location
-        self.retention = retention
+        self.retention, self.ttl = retention, retention.ttl
         # Apart, so that a read never queues behind a write that waits for a lock, and claims do
         # not run out while their renewal queues behind many writes.
         self._readers, self._writers = WorkerQueue(readers), WorkerQueue(writers)
-        self._renewer = WorkerQueue(1)
+        self._renewer, self._scanners = WorkerQueue(1), WorkerQueue(4)
 
     async def lookup(self, key: LmCacheKey) -> LmCacheEntry | None:
         return await self.reading(self.load, key, False)
@@ -92,6 +92,10 @@ class StoreBackend(Backend):
         """Like `reading`, on a writer's thread."""
         return await result_of(self._submit(self._writers, job, *arguments))
 
+    async def scanning(self, job: Callable[..., T], *arguments: Any) -> T:
+        """Like `reading`, for a long job, which no call should queue behind."""
+        return await result_of(self._submit(self._scanners, job, *arguments))
+
     def _submit(self, queue: WorkerQueue, job: Callable[..., T], *arguments: Any) -> Future[T]:
         return queue.submit(self._translated, job, arguments)
 
@@ -105,8 +109,6 @@ class StoreBackend(Backend):
         return (isinstance(error, OSError) and error.strerror) or str(error)
 
     def _save_new(self, key: LmCacheKey, entry: LmCacheEntry, replace: bool) -> Written:
-        if not isinstance(entry, LmCacheEntry):
-            raise TypeError(f"a {type(entry).__name__} cannot be stored; give an LmCacheEntry")
         if entry.ttl is None and self.retention.ttl is not None:
             entry = with_fields(entry, ttl=self.retention.ttl)
         return self.save(key, self.retention.as_kept(entry), replace)

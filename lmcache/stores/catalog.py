@@ -2,12 +2,13 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Sequence
+from functools import partial
 from itertools import islice
 
 from lmcache.cache.backend.catalog import Catalog, Found
-from lmcache.cache.backend.totals import Row
-from lmcache.cache.entry import LmCacheEntry
+from lmcache.cache.backend.totals import NO_HIT, Row
+from lmcache.cache.entry import LmCacheEntry, absurd_depth
 from lmcache.cache.errors import DamagedEntryError, NewerEntryError
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.stores.backend import StoreBackend
@@ -38,17 +39,23 @@ class StoreCatalog(Catalog):
     def _load_some(self, keys: Sequence[LmCacheKey], full: bool) -> list[Found]:
         found, until = [], time.monotonic() + _BATCH_SECONDS
         for key in keys:
-            try:
-                found.append(Found(key, self.backend.load(key, full)))
-            except (DamagedEntryError, NewerEntryError) as fault:
-                found.append(Found(key, None, fault))
+            found.append(self._found(key, partial(self.backend.load, key, full)))
             if time.monotonic() > until:
                 break
         return found
 
+    def _found(self, key: LmCacheKey, load: Callable[[], LmCacheEntry | None]) -> Found:
+        try:
+            entry = load()
+        except (DamagedEntryError, NewerEntryError) as fault:
+            return Found(key, None, fault)
+        # A request that is stored apart from its answer has not been checked with it.
+        why = entry and absurd_depth(entry)
+        return Found(key, None, self.backend.damaged(key, why)) if why else Found(key, entry)
+
     async def _rows(self, keys: list[LmCacheKey]) -> AsyncIterator[Row | Found]:
         counts = await self.backend.reading(
-            lambda: {key: (self._size_of(key), self._hits_of(key)) for key in keys}
+            lambda: {key: (self._size_of(key), *self._hits_of(key)) for key in keys}
         )
         async for found in self.read_many(keys, full=False):
             yield Row.of(found.entry, *counts[found.key]) if found.entry else found
@@ -62,7 +69,7 @@ class StoreCatalog(Catalog):
     async def room(self) -> int | None:
         return await self.backend.reading(self._room)
 
-    async def growth(self, entries: list[LmCacheEntry]) -> int:
+    async def growth(self, entries: list[LmCacheEntry], counted: set[Hashable]) -> int:
         def growth_by(entry: LmCacheEntry) -> int:
             # Never below 0, or a store could overflow before it shrinks.
             size = self._size_for(self.backend.retention.as_kept(entry))
@@ -86,9 +93,9 @@ class StoreCatalog(Catalog):
         limit, keys = self.backend.retention.max_bytes, self.backend.list_keys("")
         return limit and limit - sum(self._size_of(LmCacheKey(key)) for key in keys)
 
-    def _hits_of(self, key: LmCacheKey) -> int:
-        """For the stores that set `counts_hits`."""
-        return 0
+    def _hits_of(self, key: LmCacheKey) -> tuple[int, float]:
+        """How many hits, and the time of the last, for the stores that set `counts_hits`."""
+        return 0, NO_HIT
 
     def _restore(self, entries: list[LmCacheEntry], replace: bool) -> int:
         save = self.backend.save

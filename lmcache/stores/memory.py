@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from lmcache.cache.backend import Written
+from lmcache.cache.backend.totals import NO_HIT
 from lmcache.cache.entry import LmCacheEntry, check_entry_size, dump_entry, with_fields
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.lm.frozen import freeze
@@ -33,10 +34,11 @@ class _Slot:
     request: bytes | None
     size: int
     hits: int = 0
+    last_hit: float = NO_HIT
 
 
 class InMemoryLmCache(BaseStore):
-    """Past `max_bytes`, the least recently used entries go first."""
+    """A store in memory. Past `max_bytes`, the least recently used entries go first."""
 
     def __init__(
         self,
@@ -77,6 +79,7 @@ class MemoryBackend(StoreBackend):
     def count_hit(self, key: LmCacheKey) -> None:
         if slot := self.slots.get(key):
             slot.hits += 1
+            slot.last_hit = time.time()
 
     def load(self, key: LmCacheKey, full: bool) -> LmCacheEntry | None:
         slot = self.slots.get(key)
@@ -148,8 +151,9 @@ class MemoryCatalog(StoreCatalog):
     def _size_for(self, entry: LmCacheEntry) -> int:
         return _to_slot(entry).size
 
-    def _hits_of(self, key: LmCacheKey) -> int:
-        return slot.hits if (slot := self.backend.slots.get(key)) else 0
+    def _hits_of(self, key: LmCacheKey) -> tuple[int, float]:
+        slot = self.backend.slots.get(key)
+        return (slot.hits, slot.last_hit) if slot else (0, NO_HIT)
 
 
 def _to_slot(entry: LmCacheEntry) -> _Slot:

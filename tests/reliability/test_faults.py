@@ -16,6 +16,7 @@ import pytest
 
 from lmcache import CachedLm, LmCacheError, manage, open_store
 from lmcache.stores.json import scratch as json_scratch
+from lmcache.stores.sqlite import busy as sqlite_busy
 from lmcache.stores.sqlite import file as sqlite_file
 from lmcache.testing import ScriptedLm
 from tests.helpers import ask, counting_lm, entry_for, files_under
@@ -162,7 +163,7 @@ def hold_the_write_lock(parent, location):
 async def test_a_held_sqlite_lock_costs_one_wait_and_hits_go_on(start, monkeypatch):
     await record("cache.sqlite")
     clock = Clock()
-    monkeypatch.setattr(sqlite_file, "time", clock)
+    clock.install(monkeypatch)
     lm = CachedLm(counting_lm(), open_store("cache.sqlite"))
     holder = start(hold_the_write_lock, "cache.sqlite")
     holder.receive()
@@ -179,7 +180,7 @@ async def test_a_brief_lock_after_a_long_one_is_waited_for(monkeypatch):
     await record("cache.sqlite")
     store, entry = open_store("cache.sqlite"), entry_for(ask("new"))
     clock = Clock()
-    monkeypatch.setattr(sqlite_file, "time", clock)
+    clock.install(monkeypatch)
     with closing(sqlite3.connect("cache.sqlite", check_same_thread=False)) as other:
         other.execute("BEGIN IMMEDIATE")
         with pytest.raises(LmCacheError, match="another program is holding it"):
@@ -194,18 +195,22 @@ async def test_a_long_sqlite_reader_does_not_slow_each_write(monkeypatch):
     lm = billed_lm("cache.sqlite", max_bytes=2**20)
     await lm.complete(ask())
     clock = Clock()
-    monkeypatch.setattr(sqlite_file, "time", clock)
+    clock.install(monkeypatch)
     with closing(sqlite3.connect("cache.sqlite", isolation_level=None)) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM entries").fetchall()
         await answers_to(lm, range(100))
-    assert lm.report().total.store_faults == 0 and 1 < clock.now - Clock.now < 10
+    assert lm.report().total.store_faults == 0 and 0 < clock.now - Clock.now < 1
 
 
 class Clock:
     """Stands for the `time` module."""
 
     now, on_sleep = 1000.0, None
+
+    def install(self, monkeypatch):
+        for module in (sqlite_busy, sqlite_file):
+            monkeypatch.setattr(module, "time", self)
 
     def monotonic(self):
         return self.now

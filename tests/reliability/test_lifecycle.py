@@ -35,7 +35,7 @@ def in_use():
 
 
 def settle():
-    passing = ("lmcache-store", "lmcache-hits")
+    passing = ("lmcache-worker", "lmcache-hits")
     wait_until(lambda: not any(each.name in passing for each in threading.enumerate()))
 
 

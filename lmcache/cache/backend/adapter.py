@@ -1,28 +1,29 @@
-"""The backend and catalog of a user's store, or of a built-in one whose methods are overridden."""
+"""The backend of a user's store, or of a built-in one whose methods are overridden."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Protocol, runtime_checkable
 
 from lmcache.cache.backend.base import Backend, Written
-from lmcache.cache.backend.catalog import Catalog, Found
-from lmcache.cache.entry import LmCacheEntry
-from lmcache.cache.errors import DamagedEntryError, LmCacheError, NewerEntryError
+from lmcache.cache.entry import LmCacheEntry, absurd_figure
+from lmcache.cache.errors import DamagedEntryError, LmCacheError
 from lmcache.cache.keys.key import LmCacheKey
-from lmcache.cache.store import CoordinatedStore, LmCacheStore, ManagedStore
+from lmcache.cache.store import CoordinatedStore, LmCacheStore
 from lmcache.support.process import on_fork
 from lmcache.support.tasks import background_loop, on_asyncio, start_on, start_on_asyncio
 from lmcache.support.waiting import resolved
-
-_KEYS_PER_BATCH = 500
 
 # The owner of each standing claim. The public protocol renews by claiming again, so without this
 # a renewal could bring back a claim that has ended.
 _owners: dict[tuple[Hashable, LmCacheKey], str] = {}
 on_fork(in_child=_owners.clear)
+
+evictions_seen: ContextVar[list[int] | None] = ContextVar("lmcache_evictions", default=None)
+"""Where a built-in store's `put`, called by an override, says how many entries it evicted."""
 
 
 @runtime_checkable
@@ -46,6 +47,7 @@ class AdaptedBackend(Backend):
     def __init__(self, store: LmCacheStore, built_in: Backend | None = None) -> None:
         self.store_id = built_in.store_id if built_in else id(store)
         self.location = built_in.location if built_in else type(store).__name__
+        self.ttl = built_in.ttl if built_in else None
         self._store = store
         self._built_in = built_in
         self._coordinated = store if isinstance(store, CoordinatedStore) else None
@@ -59,6 +61,8 @@ class AdaptedBackend(Backend):
         entry = await self._store.get(key)
         if not isinstance(entry, LmCacheEntry | None):
             raise LmCacheError(f"get() gave a {type(entry).__name__}, not an LmCacheEntry")
+        if entry and (why := absurd_figure(entry)):
+            raise DamagedEntryError(f"entry {key[:8]} is damaged: {why}")
         return entry
 
     def count_hit(self, key: LmCacheKey) -> None:
@@ -69,11 +73,18 @@ class AdaptedBackend(Backend):
         return start_on_asyncio(self._write(key, entry, replace)).done
 
     async def _write(self, key: LmCacheKey, entry: LmCacheEntry, replace: bool) -> Written:
+        evictions: list[int] = []
+        evictions_seen.set(evictions)  # This task has a context of its own.
+        return Written(await self._put(key, entry, replace), sum(evictions))
+
+    async def _put(
+        self, key: LmCacheKey, entry: LmCacheEntry, replace: bool
+    ) -> LmCacheEntry | None:
         store, earlier = self._coordinated, None
         if store and not (replace or self._needs_put):
             earlier = await store.put_if_absent(key, entry)
             _owners.pop((self.store_id, key), None)
-            return Written(earlier)
+            return earlier
         if store and not replace:
             with suppress(Exception):  # A read that fails must not cost the answer.
                 earlier = await self._get(key)
@@ -83,7 +94,7 @@ class AdaptedBackend(Backend):
         if store and (owner := _owners.get((self.store_id, key))):
             with suppress(Exception):  # A claim that stays runs out by itself.
                 await self._release(store, key, owner)
-        return Written(earlier)
+        return earlier
 
     def claim(self, key: LmCacheKey, owner: str, seconds: float) -> Future[bool]:
         if self._coordinated is None:
@@ -126,69 +137,3 @@ class AdaptedBackend(Backend):
     async def aclose(self) -> None:
         if isinstance(self._store, _Closable):
             await on_asyncio(self._store.aclose())
-
-
-class AdaptedCatalog(Catalog):
-    """Calls a store's public methods. `built_in` is the catalog beneath them, if there is one."""
-
-    def __init__(self, store: ManagedStore, built_in: Catalog | None = None) -> None:
-        self.store_id = built_in.store_id if built_in else id(store)
-        self.location = built_in.location if built_in else type(store).__name__
-        self._store = store
-        self._built_in = built_in
-
-    async def keys(self, prefix: str = "") -> AsyncIterator[LmCacheKey]:
-        keys = aiter(self._store.keys(prefix) if prefix else self._store.keys())
-
-        async def next_batch() -> list[LmCacheKey]:
-            batch: list[LmCacheKey] = []
-            while len(batch) < _KEYS_PER_BATCH and (key := await anext(keys, None)):
-                batch.append(key)
-            return batch
-
-        while batch := await on_asyncio(next_batch()):
-            for key in batch:
-                yield key
-
-    async def read_some(self, keys: Sequence[LmCacheKey], full: bool) -> list[Found]:
-        return [await on_asyncio(self._find(keys[0]))]
-
-    async def _find(self, key: LmCacheKey) -> Found:
-        try:
-            entry = await self._store.read(key)
-        except (DamagedEntryError, NewerEntryError) as fault:
-            return Found(key, None, fault)
-        except (
-            LmCacheError
-        ) as error:  # All that the protocol asks a store to raise for a bad entry.
-            if self._built_in:  # Which tells a bad entry from a store that is down.
-                raise
-            return Found(key, None, DamagedEntryError(f"entry {key[:8]} is unusable: {error}"))
-        if entry is not None and entry.key != key:
-            why = f"entry {key[:8]} is damaged: it is the entry of key {entry.key[:8]}"
-            return Found(key, None, DamagedEntryError(why))
-        return Found(key, entry)
-
-    async def delete(self, keys: list[LmCacheKey]) -> int:
-        return sum([bool(await on_asyncio(self._store.delete(key))) for key in keys])
-
-    async def restore(self, entries: list[LmCacheEntry], *, replace: bool) -> int:
-        for entry in entries:
-            await on_asyncio(self._store.put(LmCacheKey(entry.key), entry))
-        return len(entries)
-
-    def exists(self) -> bool:
-        return self._built_in.exists() if self._built_in else True
-
-    async def compact(self) -> None:
-        if self._built_in:
-            await self._built_in.compact()
-
-    async def check(self) -> list[str]:
-        return await self._built_in.check() if self._built_in else []
-
-    async def room(self) -> int | None:
-        return await self._built_in.room() if self._built_in else None
-
-    async def growth(self, entries: list[LmCacheEntry]) -> int:
-        return await self._built_in.growth(entries) if self._built_in else 0

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Future
+from datetime import timedelta
 from typing import NamedTuple
 
 from lmcache.cache.entry import LmCacheEntry
@@ -27,6 +28,8 @@ class Backend(ABC):
     """Equal for two objects over one file, folder or server."""
     location: str
     """How the store is named to people."""
+    ttl: timedelta | None = None
+    """The life that it gives a new entry that has none, where that is known."""
     runs_users_code: bool = False
     """If so, the store may belong to the caller's event loop."""
 

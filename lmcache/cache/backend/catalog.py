@@ -126,8 +126,8 @@ class Catalog(ABC):
         """One for each provider, model and role, and how many entries could not be read."""
         rows, unreadable = await self.inventory()
         groups: dict[tuple[str, str, str | None], Totals] = {}
-        for row in rows:
-            name, one = (row.provider, row.model, row.role), Totals.of(row, now)
+        for row, size in zip(rows, await self.sizes(rows), strict=True):
+            name, one = (row.provider, row.model, row.role), Totals.of(row._replace(size=size), now)
             groups[name] = groups[name].plus(one) if name in groups else one
         return list(groups.values()), len(unreadable)
 
@@ -159,6 +159,9 @@ class Catalog(ABC):
         """The bytes that can be written before anything is evicted, if there is a limit."""
         return None
 
-    async def growth(self, entries: list[LmCacheEntry]) -> int:
-        """How much of `room` writing these would take."""
+    async def growth(self, entries: list[LmCacheEntry], counted: set[Hashable]) -> int:
+        """How much of `room` writing these would take.
+
+        `counted` lasts for one transfer, for a store to note the shared parts that it has counted.
+        """
         return 0

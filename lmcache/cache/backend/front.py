@@ -4,11 +4,12 @@ import time
 from collections.abc import AsyncIterator
 from typing import Self
 
-from lmcache.cache.backend.adapter import AdaptedBackend, AdaptedCatalog, defined_at
+from lmcache.cache.backend.adapted_catalog import AdaptedCatalog, IndexedCatalog
+from lmcache.cache.backend.adapter import AdaptedBackend, defined_at, evictions_seen
 from lmcache.cache.backend.base import Backend
 from lmcache.cache.backend.catalog import Catalog
-from lmcache.cache.entry import LmCacheEntry
-from lmcache.cache.errors import DamagedEntryError, NewerEntryError
+from lmcache.cache.entry import LmCacheEntry, absurd_depth
+from lmcache.cache.errors import DamagedEntryError, NewerEntryError, UncacheableError
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.cache.store import LmCacheStore, ManagedStore
 from lmcache.support.waiting import result_of
@@ -38,11 +39,21 @@ class StoreFront:
 
     async def put(self, key: LmCacheKey, entry: LmCacheEntry) -> None:
         """Replaces what is under `key`, unless a newer release wrote that."""
-        await result_of(self._backend.write(LmCacheKey(key), entry, replace=True))
+        await self._write(key, entry, replace=True)
 
     async def put_if_absent(self, key: LmCacheKey, entry: LmCacheEntry) -> LmCacheEntry | None:
         """Returns a live entry that was there first, or else writes. Ends any claim on `key`."""
-        return (await result_of(self._backend.write(LmCacheKey(key), entry, replace=False))).earlier
+        return await self._write(key, entry, replace=False)
+
+    async def _write(self, key: str, entry: LmCacheEntry, replace: bool) -> LmCacheEntry | None:
+        if not isinstance(entry, LmCacheEntry):
+            raise TypeError(f"a {type(entry).__name__} cannot be stored; give an LmCacheEntry")
+        if why := absurd_depth(entry):
+            raise UncacheableError(why)
+        written = await result_of(self._backend.write(LmCacheKey(key), entry, replace=replace))
+        if written.evicted and (evictions := evictions_seen.get()) is not None:
+            evictions.append(written.evicted)
+        return written.earlier
 
     async def delete(self, key: LmCacheKey) -> bool:
         """Whether there was an entry."""
@@ -90,7 +101,8 @@ def catalog_of(store: LmCacheStore) -> Catalog:
     """Raises TypeError for a store that cannot list, read and delete."""
     if isinstance(store, StoreFront):
         if _overrides(store, "keys", "read", "put", "delete"):
-            return AdaptedCatalog(store, store._catalog)
+            reads_itself = _overrides(store, "keys", "read")
+            return (AdaptedCatalog if reads_itself else IndexedCatalog)(store, store._catalog)
         return store._catalog
     if not isinstance(store, ManagedStore):
         raise TypeError(

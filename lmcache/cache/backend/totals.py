@@ -9,8 +9,12 @@ from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.lm.cost import Cost
 
+NO_HIT = -inf
+
 
 class Row(NamedTuple):
+    """The names, times and figures of one entry. Times are `time.time()`'s."""
+
     key: LmCacheKey
     created_at: float
     expires_at: float
@@ -19,6 +23,7 @@ class Row(NamedTuple):
     role: str | None
     size: int
     hits: int
+    last_hit: float
     llm_calls: int
     input_tokens: int
     output_tokens: int
@@ -26,7 +31,7 @@ class Row(NamedTuple):
     usd: float | None
 
     @staticmethod
-    def of(entry: LmCacheEntry, size: int, hits: int = 0) -> "Row":
+    def of(entry: LmCacheEntry, size: int, hits: int = 0, last_hit: float = NO_HIT) -> "Row":
         made, cost = entry.created_at.timestamp(), entry.cost
         return Row(
             LmCacheKey(entry.key),
@@ -37,6 +42,7 @@ class Row(NamedTuple):
             entry.role,
             size,
             hits,
+            last_hit,
             cost.llm_calls,
             cost.input_tokens,
             cost.output_tokens,
@@ -82,6 +88,8 @@ class Sum(NamedTuple):
 
 
 class Totals(NamedTuple):
+    """The sums of the entries of one provider, model and role."""
+
     provider: str
     model: str
     role: str | None

@@ -6,13 +6,14 @@ import time
 import weakref
 from collections.abc import Iterator
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 from zlib import crc32
 
 from lmcache.cache.backend import Written
 from lmcache.cache.entry import LmCacheEntry, check_entry_size, dump_entry, with_fields
-from lmcache.cache.errors import LmCacheError
+from lmcache.cache.errors import DamagedEntryError, LmCacheError, NewerEntryError
 from lmcache.cache.explain.sketch import SKETCH_BYTES
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.lm.frozen import freeze
@@ -23,7 +24,8 @@ from lmcache.stores.disk import (
     WouldWaitError,
 )
 from lmcache.stores.sqlite import requests as sqlite_requests
-from lmcache.stores.sqlite.file import SqliteFile, is_busy
+from lmcache.stores.sqlite.busy import error_code, is_busy
+from lmcache.stores.sqlite.file import SqliteFile
 from lmcache.stores.sqlite.requests import SplitRequest
 from lmcache.stores.sqlite.upkeep import used_bytes
 from lmcache.support import jsontext
@@ -32,6 +34,15 @@ _ANSWER = "SELECT checksum, CAST(body AS BLOB) FROM entries WHERE key = ?"
 _SHORT_ANSWER = (
     f"SELECT checksum, CASE WHEN length(body) < {INLINE_BYTES} THEN body END"
     " FROM entries WHERE key = ?"
+)
+WHOLE_COLUMNS = (
+    "checksum, CAST(body AS BLOB), CAST(outline AS BLOB), outline_checksum,"
+    f" {sqlite_requests.PIECES}"
+)
+_WHOLE = f"SELECT {WHOLE_COLUMNS} FROM entries WHERE key = ?"
+_NEXT_OLDEST = (
+    "SELECT checksum, CAST(body AS BLOB), key, created_at, id FROM entries"
+    " WHERE created_at >= ?1 AND (created_at, id) > (?1, ?2) ORDER BY created_at, id LIMIT 1"
 )
 _HITS_WAIT_SECONDS = 2.0
 _EVICT_TO = 0.9
@@ -59,7 +70,7 @@ class SqliteBackend(DiskBackend):
         weakref.finalize(self, self.file.close)  # At exit, too.
 
     def _explain(self, error: Exception) -> str:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        code = error_code(error)
         if self.file.path.is_dir():
             return "this is a folder, and a SQLite store is a file; give another path"
         if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
@@ -76,7 +87,8 @@ class SqliteBackend(DiskBackend):
 
     def load(self, key: LmCacheKey, full: bool) -> LmCacheEntry | None:
         if full:
-            return self.file.read(lambda db: self._whole(db, key))
+            row = self.file.read(lambda db: db.execute(_WHOLE, (key,)).fetchone())
+            return self.whole_entry(key, row)
         return self._answer(key, self.file.row(_ANSWER, (key,)))
 
     def _answer(self, key: str, row: Any) -> LmCacheEntry | None:
@@ -86,19 +98,13 @@ class SqliteBackend(DiskBackend):
             raise self.damaged(key, "it does not match its checksum")
         return self._parse(key, row[1])
 
-    def _whole(self, db: sqlite3.Connection, key: str) -> LmCacheEntry | None:
-        row = db.execute(
-            "SELECT checksum, CAST(body AS BLOB), outline_checksum, CAST(outline AS BLOB), link"
-            " FROM entries WHERE key = ?",
-            (key,),
-        ).fetchone()
+    def whole_entry(self, key: str, row: Any) -> LmCacheEntry | None:
+        """The entry in a row that starts with the `WHOLE_COLUMNS`."""
         entry = self._answer(key, row)
-        if entry is None or row[3] is None:
+        if entry is None or row[2:4] == (None, None):
             return entry
-        if crc32(row[3]) != row[2]:
-            raise self.damaged(key, "its request does not match its checksum")
         try:
-            return with_fields(entry, request=freeze(sqlite_requests.read(db, row[3], row[4])))
+            return with_fields(entry, request=freeze(sqlite_requests.join(*row[2:5])))
         except ValueError as error:
             raise self.damaged(key, str(error)) from None
 
@@ -111,37 +117,51 @@ class SqliteBackend(DiskBackend):
                 timer.start()
 
     def save(self, key: LmCacheKey, entry: LmCacheEntry, replace: bool) -> Written:
-        row = prepare(key, entry)
-        self.retention.check_fits(row.size)
+        prepared = prepare(key, entry)
+        self.retention.check_fits(prepared.size)
         with self.file.transaction() as db:
             # With this claim go any that dead processes left.
             db.execute("DELETE FROM claims WHERE key = ? OR until < ?", (key, time.time()))
-            winner = self._insert(db, key, row, replace)
-            if self.retention.max_bytes is not None and used_bytes(db) > self.retention.max_bytes:
-                self._evict(db, int(self.retention.max_bytes * _EVICT_TO), key)
-        return Written(winner)
+            winner = self._insert(db, key, prepared, replace)
+            limit = self.retention.max_bytes
+            is_over = limit is not None and used_bytes(db) > limit
+            evicted = self._evict(db, int(limit * _EVICT_TO), key) if limit and is_over else 0
+        return Written(winner, evicted)
 
     def _insert(
-        self, db: sqlite3.Connection, key: LmCacheKey, row: Prepared, replace: bool
+        self, db: sqlite3.Connection, key: LmCacheKey, prepared: Prepared, replace: bool
     ) -> LmCacheEntry | None:
         stored = db.execute(_ANSWER, (key,)).fetchone()
         if stored:
             if winner := self._winner(lambda: self._answer(key, stored), replace):
                 return winner
             delete_entry(db, key)
-        link, added = sqlite_requests.write(db, row.request) if row.request else (None, 0)
-        columns = row.columns | {"link": link, "size": row.own_size + added}
+        columns = prepared.columns
+        if prepared.request:
+            link, outline, checksum, added = sqlite_requests.write(db, prepared.request)
+            columns = columns | {"link": link, "outline": outline, "outline_checksum": checksum}
+            columns["size"] = prepared.size - prepared.request.size + added
         db.execute(
             f"INSERT INTO entries ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})",
             tuple(columns.values()),
         )
         return None
 
-    def _evict(self, db: sqlite3.Connection, target: int, just_written: str) -> None:
-        oldest = "SELECT key FROM entries WHERE key != ? ORDER BY created_at LIMIT 1"
-        while used_bytes(db) > target and (row := db.execute(oldest, (just_written,)).fetchone()):
-            if not delete_entry(db, row[0]):
-                raise LmCacheError(f"{self.location} is corrupt; move it away to start afresh")
+    def _evict(self, db: sqlite3.Connection, target: int, just_written: str) -> int:
+        """Deletes the oldest entries, but none of a newer format. Returns how many."""
+        evicted, after = 0, (-inf, 0)
+        while used_bytes(db) > target and (row := db.execute(_NEXT_OLDEST, after).fetchone()):
+            key, after = row[2], row[3:]
+            try:
+                with suppress(DamagedEntryError):
+                    self._answer(key, row)
+            except NewerEntryError:
+                continue
+            if key != just_written:
+                if not delete_entry(db, key):
+                    raise LmCacheError(f"{self.location} is corrupt; move it away to start afresh")
+                evicted += 1
+        return evicted
 
     def remove(self, keys: list[LmCacheKey]) -> int:
         if not self.file.exists():
@@ -192,9 +212,10 @@ class SqliteBackend(DiskBackend):
         self.file.close()
 
     def restore(self, entries: list[LmCacheEntry], replace: bool) -> int:
-        rows = [(LmCacheKey(entry.key), prepare(entry.key, entry)) for entry in entries]
+        """Writes all in one transaction, or none if they do not fit."""
+        ready = [(LmCacheKey(entry.key), prepare(entry.key, entry)) for entry in entries]
         with self.file.transaction() as db:
-            written = sum(self._insert(db, key, row, replace) is None for key, row in rows)
+            written = sum(self._insert(db, key, each, replace) is None for key, each in ready)
             if self.retention.max_bytes is not None and used_bytes(db) > self.retention.max_bytes:
                 raise LmCacheError(
                     f"{self.location} has no room for the rest within its max_bytes of "
@@ -222,13 +243,12 @@ def prepare(key: str, entry: LmCacheEntry) -> Prepared:
         "output_tokens": min(cost.output_tokens, _LARGEST_INTEGER),
         "seconds": cost.seconds,
         "usd": None if cost.usd is None else float(cost.usd),
+        "size": len(body),
         "checksum": crc32(body),
         "body": body,
     }
     if request:
         columns["sketch"] = request.sketch.to_bytes(SKETCH_BYTES)
-        columns["outline_checksum"] = crc32(request.outline)
-        columns["outline"] = request.outline
     return Prepared(columns, request, size, len(body) + (len(request.outline) if request else 0))
 
 

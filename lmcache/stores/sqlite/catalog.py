@@ -1,101 +1,129 @@
 """The catalog of a SQLite store, answered from its columns without parsing any entry."""
 
-import re
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Sequence
+import time
+from collections.abc import AsyncIterator, Sequence
+from functools import partial
 from math import inf
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from lmcache.cache.backend.catalog import Filter, Found, Inventory
 from lmcache.cache.backend.search import Search, Shortlist
-from lmcache.cache.backend.totals import Row, Sum, Totals
+from lmcache.cache.backend.totals import NO_HIT, Row, Sum, Totals
 from lmcache.cache.entry import LmCacheEntry
+from lmcache.cache.errors import LmCacheError
 from lmcache.cache.keys.canonical import digests_only
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.stores.catalog import StoreCatalog
+from lmcache.stores.sqlite import queries
 from lmcache.stores.sqlite import requests as sqlite_requests
 from lmcache.stores.sqlite import upkeep as sqlite_upkeep
-from lmcache.stores.sqlite.backend import SqliteBackend, label, prepare
-from lmcache.stores.sqlite.upkeep import used_bytes
+from lmcache.stores.sqlite.backend import WHOLE_COLUMNS, SqliteBackend, label, prepare
+from lmcache.stores.sqlite.busy import error_code
+from lmcache.stores.sqlite.scan import Scan, Work
+from lmcache.stores.sqlite.schema import HAS_LAST_HITS
+from lmcache.stores.sqlite.upkeep import USED_BYTES, used_bytes
+
+if TYPE_CHECKING:
+    import aiosqlite
 
 T = TypeVar("T")
 
-# What the columns and indexes of an entry, and of a link of its request, add to their text.
-_ENTRY_BYTES, _LINK_BYTES = 450, 130
 _FIRST_PAGE, _LARGEST_PAGE = 50, 50_000
-_FIGURES = ("1", "(usd NOT NULL)", "llm_calls", "input_tokens", "output_tokens", "seconds", "usd")
-
-_TOTALS = f"""
-SELECT provider, model, role, min(created_at), max(created_at), total(expires_at <= ?),
-    total(size + {_ENTRY_BYTES}),
-    {", ".join(f"total({figure})" for figure in _FIGURES)},
-    {", ".join(f"total(count * {figure})" for figure in _FIGURES)}
-FROM entries INDEXED BY entries_by_age LEFT JOIN hits ON entry = id GROUP BY provider, model, role
-"""
-
-_NEWEST = """
-SELECT key, created_at, id FROM entries INDEXED BY entries_by_age
-WHERE created_at BETWEEN :made_from AND :made_by AND (created_at, id) < (:made_by, :before_id)
-    AND provider = ifnull(:provider, provider) AND model = ifnull(:model, model)
-    AND role IS ifnull(:role, role) AND ({text})
-ORDER BY created_at DESC, id DESC LIMIT :limit
-"""
-
-# A provider's own reply may hold the text in pieces, or with its characters escaped.
-_MAY_HOLD_TEXT = r"""
-CAST(body AS TEXT) {operator} :text OR CAST(outline AS TEXT) {operator} :text
-OR (CAST(outline AS TEXT) GLOB '*"url":*'
-    AND (CAST(body AS TEXT) GLOB '*data:*' OR CAST(body AS TEXT) GLOB '*\\u*'))
-OR link IN (
-    WITH RECURSIVE holding AS (
-        SELECT id FROM links
-        WHERE text IN (SELECT id FROM texts WHERE CAST(body AS TEXT) {operator} :text)
-        UNION SELECT links.id FROM holding JOIN links ON parent = holding.id
-    ) SELECT id FROM holding
-)
-"""
+_PAGE_SECONDS = 0.05
 
 
 class SqliteCatalog(StoreCatalog):
+    """Scans go through aiosqlite. Reads by key, and a miss's shortlist, use the backend's own."""
+
     backend: SqliteBackend
     counts_hits = True
-    empty_bytes = 96 * 1024  # Each table and index has a root page, and a last one part full.
+    empty_bytes = 100 * 1024  # Each table and index has a root page, and a last one part full.
 
-    async def _read(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
-        return await self.backend.reading(self.backend.file.read, work)
+    async def _scan(self, work: Work[T]) -> T | None:
+        """What `work` makes of one snapshot, or None if there is no database yet."""
+        file = self.backend.file
+        scan = Scan(file.path, work)
+
+        def run() -> T | None:
+            mode = file.scan_mode()
+            return scan.run(mode) if mode else None
+
+        try:
+            return await self.backend.scanning(run)
+        finally:
+            scan.abandon()
 
     async def _query(self, query: str, parameters: Any = ()) -> list[Any]:
-        return await self._read(lambda db: db.execute(query, parameters).fetchall()) or []
+        return await self._scan(lambda db: _fetch(db, query, parameters)) or []
+
+    async def _write_hits(self) -> None:
+        await self.backend.writing(self.backend.file.write_hits)
 
     async def count(self) -> int:
         return sum(count for (count,) in await self._query("SELECT count(*) FROM entries"))
 
+    async def scan(self) -> AsyncIterator[Found]:
+        after = ""
+        try:
+            while page := await self._scan(partial(self._page_after, after)):
+                for found in page:
+                    yield found
+                after = page[-1].key
+        except LmCacheError as error:
+            if not _is_corrupt(error.__cause__):
+                raise
+            async for found in super().scan():  # By key, which gets past a bad page.
+                if found.key > after:
+                    yield found
+
+    async def _page_after(self, after: str, db: "aiosqlite.Connection") -> list[Found]:
+        query = f"SELECT {WHOLE_COLUMNS}, key FROM entries WHERE key > ? ORDER BY key"
+        page: list[Found] = []
+        until = time.monotonic() + _PAGE_SECONDS
+        async with db.execute(query, (after,)) as cursor:
+            while (not page or time.monotonic() < until) and (rows := await cursor.fetchmany(8)):
+                for row in rows:
+                    key = LmCacheKey(row[-1])
+                    page.append(self._found(key, partial(self.backend.whole_entry, key, row)))
+        return page
+
     async def inventory(self) -> Inventory:
-        rows = await self._query(
-            "SELECT key, created_at, ifnull(expires_at, ?), provider, model, role, size, 0,"
-            " llm_calls, input_tokens, output_tokens, seconds, usd FROM entries ORDER BY id DESC",
-            (inf,),
-        )
-        return Inventory([Row(LmCacheKey(key), *rest) for key, *rest in rows], [])
+        async def read(db: "aiosqlite.Connection") -> Inventory:
+            has_times = await _fetch(db, HAS_LAST_HITS)
+            query = queries.ROWS.format(
+                last_hit=queries.LAST_HIT if has_times else queries.UNTIMED_HIT
+            )
+            given = {"never": inf, "no_hit": NO_HIT, "now": time.time()}
+            rows = [Row(LmCacheKey(key), *rest) for key, *rest in await _fetch(db, query, given)]
+            absurd = [LmCacheKey(key) for (key,) in await _fetch(db, queries.ABSURD)]
+            why = "it has a figure that is out of range"
+            return Inventory(rows, [Found(k, None, self.backend.damaged(k, why)) for k in absurd])
+
+        await self._write_hits()
+        return await self._scan(read) or Inventory([], [])
 
     async def totals(self, now: float) -> tuple[list[Totals], int]:
-        await self.backend.writing(self.backend.file.write_hits)
-        rows = await self._query(_TOTALS, (now,))
-        # Each group is given its share of the file.
-        file_bytes = await self._query(
-            "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-        )
-        scale = file_bytes[0][0] / sum(row[6] for row in rows) if rows else 0
-        return [
-            Totals._make(
-                (*row[:5], round(row[5]), round(row[6] * scale), Sum(*row[7:14]), Sum(*row[14:]))
-            )
-            for row in rows
-        ], 0
+        async def read(db: "aiosqlite.Connection") -> tuple[list[Totals], int]:
+            rows = await _fetch(db, queries.TOTALS, (now,))
+            ((file_bytes, entries),) = await _fetch(db, queries.FILE_BYTES_AND_ENTRIES)
+            scale = file_bytes / max(1, sum(row[6] for row in rows))  # Each group has its share.
+            groups = [
+                Totals._make(
+                    (*r[:5], round(r[5]), round(r[6] * scale), Sum(*r[7:14]), Sum(*r[14:]))
+                )
+                for r in rows
+            ]
+            return groups, entries - round(sum(group.paid.answers for group in groups))
+
+        await self._write_hits()
+        return await self._scan(read) or ([], 0)
 
     async def newest(self, wanted: Filter, text: str = "") -> AsyncIterator[list[LmCacheKey]]:
-        operator, pattern = _pattern_for(text)
-        query = _NEWEST.format(text=_MAY_HOLD_TEXT.format(operator=operator) if text else "true")
+        operator, pattern = queries.pattern_for(text)
+        query = queries.NEWEST.format(
+            text=queries.MAY_HOLD_TEXT.format(operator=operator) if text else "true"
+        )
         given: dict[str, Any] = {
             name: label(value) if isinstance(value, str) else value
             for name, value in vars(wanted).items()
@@ -109,23 +137,25 @@ class SqliteCatalog(StoreCatalog):
             given |= {"made_by": rows[-1][1], "before_id": rows[-1][2], "limit": limit}
 
     async def sizes(self, rows: Sequence[Row]) -> list[int]:
-        def weigh(db: sqlite3.Connection) -> list[int]:
-            sizes = _added_bytes(db, [row.key for row in rows])
-            scale = max(1, (used_bytes(db) - self.empty_bytes) / max(1, sum(sizes)))
+        async def weigh(db: "aiosqlite.Connection") -> list[int]:
+            sizes = await _added_bytes(db, [row.key for row in rows])
+            ((used,),) = await _fetch(db, USED_BYTES)
+            scale = max(1, (used - self.empty_bytes) / max(1, sum(sizes)))
             return [round(size * scale) for size in sizes]
 
-        return await self._read(weigh) or [0] * len(rows)
+        return await self._scan(weigh) or [0] * len(rows)
 
     async def check(self) -> list[str]:
-        def findings(db: sqlite3.Connection) -> list[str]:
-            try:
-                return [text for (text,) in db.execute("PRAGMA integrity_check(1)") if text != "ok"]
-            except sqlite3.DatabaseError as error:
-                return [str(error)]
-
+        try:
+            findings = [text for (text,) in await self._query("PRAGMA integrity_check(1)")]
+        except LmCacheError as error:
+            if not _is_corrupt(error.__cause__):
+                raise
+            findings = [str(error.__cause__)]
         return [
             f"{self.location} is corrupt ({finding.splitlines()[-1]}); copy it to a new store"
-            for finding in await self._read(findings) or []
+            for finding in findings
+            if finding != "ok"
         ]
 
     def _load_some(self, keys: Sequence[LmCacheKey], full: bool) -> list[Found]:
@@ -134,7 +164,7 @@ class SqliteCatalog(StoreCatalog):
             try:
                 return super()._load_some(attempt, full)
             except sqlite3.DatabaseError as error:
-                if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_CORRUPT:
+                if not _is_corrupt(error):
                     raise
         return [
             Found(keys[0], None, self.backend.damaged(keys[0], "its part of the file is corrupt"))
@@ -174,33 +204,25 @@ class SqliteCatalog(StoreCatalog):
         return self.backend.restore(entries, replace)
 
 
-def _pattern_for(text: str) -> tuple[str, str]:
-    """Matches, in either case, the longest stretch of `text` that JSON is sure to keep as it is."""
-    # The brackets and line ends that readable text puts between parts are not stored.
-    stretch = max(re.split(r'[\x00-\x1f"\\/()\[\]*?{},:\ud800-\udfff]', text), key=len)
-    stretch = stretch.strip()[:1000]
-    if stretch.isascii():
-        return "LIKE", f"%{stretch}%"  # Its own wildcards only let more through.
-    return "GLOB", "*" + "".join(
-        f"[{c}{c.lower()}{c.upper()}]" if c.isalpha() else c for c in stretch
-    ) + "*"
+async def _fetch(db: "aiosqlite.Connection", query: str, parameters: Any = ()) -> list[Any]:
+    return list(await db.execute_fetchall(query, parameters))
 
 
-def _added_bytes(db: sqlite3.Connection, keys: list[LmCacheKey]) -> list[int]:
+def _is_corrupt(error: BaseException | None) -> bool:
+    return isinstance(error, Exception) and error_code(error) == sqlite3.SQLITE_CORRUPT
+
+
+async def _added_bytes(db: "aiosqlite.Connection", keys: list[LmCacheKey]) -> list[int]:
     """A message that several entries share counts for the first of them."""
-    entries = {
-        key: (size, link)
-        for key, size, link in db.execute(
-            "SELECT key, length(body) + ifnull(length(outline), 0), link FROM entries"
-        )
-    }
-    links = {link: rest for link, *rest in db.execute("SELECT id, parent, text FROM links")}
-    texts = dict(db.execute("SELECT id, length(body) FROM texts"))
+    own = "SELECT key, length(body) + ifnull(length(outline), 0), link FROM entries"
+    entries = {key: (size, link) for key, size, link in await _fetch(db, own)}
+    links = {link: rest for link, *rest in await _fetch(db, "SELECT id, parent, text FROM links")}
+    texts = dict(await _fetch(db, "SELECT id, length(body) FROM texts"))
     sizes = []
     for key in keys:
         size, link = entries.get(key, (0, None))
         while link in links:
             link, text = links.pop(link)
-            size += _LINK_BYTES + texts.pop(text, 0)
-        sizes.append(size + _ENTRY_BYTES)
+            size += queries.LINK_BYTES + texts.pop(text, 0)
+        sizes.append(size + queries.ENTRY_BYTES)
     return sizes

@@ -6,22 +6,20 @@ import sys
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from lmcache.stores.disk import WouldWaitError
 from lmcache.stores.sqlite import schema as sqlite_schema
-from lmcache.stores.sqlite.handle import Handle, create_database
+from lmcache.stores.sqlite.busy import BUSY_SECONDS, BusyRetry, error_code
+from lmcache.stores.sqlite.handle import FROZEN, Handle, connect, create_database
 from lmcache.support.process import LOCK, on_fork
 
 T = TypeVar("T")
 
-BUSY_SECONDS = 5.0
-_RETRY_SHARE = 0.1
-_PAGE_BYTES = 4096
-_WAL_PAGES = 1000
-_TRIM_SECONDS = 1.0
+_SMALLEST_LOG, _LARGEST_LOG = 2**16, 2**22
+_READERS_SECONDS, _CLOSING_SECONDS = 0.05, 0.5
 # Hits go on for this long from a file that was deleted: to look each time would slow them.
 _TRUST_SECONDS = 0.05
 _CANNOT_MAKE_FILES = (
@@ -34,57 +32,16 @@ _CANNOT_MAKE_FILES = (
 _files: "weakref.WeakSet[SqliteFile]" = weakref.WeakSet()
 
 
-class _Patience:
-    """Retries while the database is locked. Once that has run out, later calls give up quickly."""
-
-    def __init__(self) -> None:
-        self._locked_since: float | None = None
-        self._last_refusal = 0.0
-
-    def retry(self, attempt: Callable[[], T], seconds: float = BUSY_SECONDS) -> T:
-        started = time.monotonic()
-        quiet = started - self._last_refusal
-        if quiet > 2 * BUSY_SECONDS:
-            self._locked_since = None
-        # The long lock may have ended since, and this one be another writer's brief one.
-        soonest = started + min(quiet * _RETRY_SHARE, seconds)
-        pause = 0.0002
-        while True:
-            try:
-                result = attempt()
-            except sqlite3.OperationalError as error:
-                if not is_busy(error):
-                    raise
-                self._last_refusal = time.monotonic()
-                self._locked_since = self._locked_since or self._last_refusal
-                if self._last_refusal >= max(self._locked_since + seconds, soonest):
-                    raise
-                # SQLite's own wait backs off to 100 ms, and so starves behind busy writers.
-                time.sleep(pause)
-                pause = min(pause * 1.5, 0.004)
-            else:
-                self._locked_since = None
-                return result
-
-
-def is_busy(error: Exception) -> bool:
-    return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
-
-
-def _code(error: Exception) -> int:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF
-
-
 class SqliteFile:
-    """Three connections: for point reads, for longer reads, and for writing."""
+    """A database file and its three connections: for point reads, longer reads and writes."""
 
     def __init__(self, path: Path, max_bytes: int | None) -> None:
         self.path = path
         # The log counts towards a small store's size too.
-        self._wal_pages = min(_WAL_PAGES, max(16, (max_bytes or 2**40) // _PAGE_BYTES // 8))
+        self._log_limit = min(_LARGEST_LOG, max(_SMALLEST_LOG, (max_bytes or 2**40) // 8))
         self._untrimmed_bytes = 0
-        self._points, self._scans, self._writer = Handle(path), Handle(path), Handle(path)
-        self._read_patience, self._write_patience = _Patience(), _Patience()
+        self._points, self._snapshots, self._writer = Handle(path), Handle(path), Handle(path)
+        self._read_retry, self._write_retry = BusyRetry(), BusyRetry()
         self._trusted_until = 0.0
         self._closes_in: int | None = None
         self._unwritten_hits: dict[str, int] = {}
@@ -121,7 +78,7 @@ class SqliteFile:
             finally:
                 connection.rollback()
 
-        return self._read(self._scans, in_snapshot)
+        return self._read(self._snapshots, in_snapshot)
 
     def _read(self, handle: Handle, work: Callable[[sqlite3.Connection], T]) -> T | None:
         def attempt() -> T | None:
@@ -132,7 +89,7 @@ class SqliteFile:
             return work(handle.connection) if handle.connection else None
 
         with handle.lock:
-            return self._read_patience.retry(attempt)
+            return self._read_retry.run(attempt)
 
     @contextmanager
     def writer(self, seconds: float = BUSY_SECONDS) -> Iterator[sqlite3.Connection]:
@@ -142,30 +99,59 @@ class SqliteFile:
             # If the file was deleted or replaced, what is written to the old one would be lost.
             if handle.connection and not handle.is_current():
                 handle.close()
-            yield handle.connection or self._write_patience.retry(self._open_writer, seconds)
+            yield handle.connection or self._write_retry.run(self._open_writer, seconds)
 
     @contextmanager
     def transaction(self, seconds: float = BUSY_SECONDS) -> Iterator[sqlite3.Connection]:
         with self.writer(seconds) as connection:
             self._trim_log(connection)
-            self._write_patience.retry(lambda: connection.execute("BEGIN IMMEDIATE"), seconds)
+            self._write_retry.run(lambda: connection.execute("BEGIN IMMEDIATE"), seconds)
             with connection:
                 yield connection
 
     def _trim_log(self, connection: sqlite3.Connection) -> None:
-        """SQLite starts its log afresh only in a pause, which busy writers never leave it."""
-        usual, until = self._wal_pages * _PAGE_BYTES, time.monotonic() + _TRIM_SECONDS
-        while (size := self._writer.log_bytes()) > 2 * max(usual, self._untrimmed_bytes):
-            if time.monotonic() > until:  # A long reader needs it: wait until it has doubled.
-                self._untrimmed_bytes = size
-                return
-            with suppress(sqlite3.OperationalError):  # The write that follows reports any fault.
-                if not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
-                    self._untrimmed_bytes = 0
-                    return
-            time.sleep(0.002)
+        """After a whole checkpoint, the next write starts the log afresh and cuts it to size."""
+        size = self._writer.log_bytes()
         if size < self._untrimmed_bytes:
             self._untrimmed_bytes = 0
+        # If a long reader keeps the log from being cut, the next try is when it has doubled.
+        is_due = size > max(self._log_limit, 2 * self._untrimmed_bytes)
+        if is_due and self._checkpoint(connection, _READERS_SECONDS):
+            self._untrimmed_bytes = size
+
+    def _checkpoint(self, connection: sqlite3.Connection, seconds: float) -> bool:
+        """Copies the log into the file, waiting `seconds` for readers. False if it cannot start.
+
+        Before 3.51.3, SQLite can lose pages if a write restarts the log while a checkpoint begins.
+        Its own checkpoints go ahead without the write lock, so here one connection holds that lock
+        while a second makes the checkpoint.
+        """
+        try:
+            BusyRetry().run(lambda: connection.execute("BEGIN IMMEDIATE"), seconds)
+            until = time.monotonic() + seconds
+            with connection, closing(connect(self.path, "mode=rw")) as second:
+                while True:
+                    busy, frames, copied = second.execute("PRAGMA wal_checkpoint").fetchall()[0]
+                    if (not busy and copied == frames) or time.monotonic() > until:
+                        return True
+                    time.sleep(0.001)
+        except sqlite3.Error:  # The log is whole, and a write that follows reports any fault.
+            return False
+
+    def empty_log(self) -> None:
+        with self.writer() as connection, suppress(sqlite3.OperationalError):
+            self._checkpoint(connection, _CLOSING_SECONDS)
+            connection.execute("PRAGMA journal_size_limit = 0")
+            try:  # Any write will do.
+                connection.execute(f"PRAGMA user_version = {sqlite_schema.SCHEMA_VERSION}")
+            finally:
+                connection.execute(f"PRAGMA journal_size_limit = {self._log_limit}")
+            self._checkpoint(connection, _CLOSING_SECONDS)
+
+    def scan_mode(self) -> str | None:
+        """How a further reader must open the database, or None if there is none yet."""
+        # This connection stays open, and so is the one to remove the log: a read-only one cannot.
+        return self._read(self._points, lambda _: FROZEN if self._points.is_frozen else "mode=ro")
 
     def exists(self) -> bool:
         try:
@@ -183,7 +169,7 @@ class SqliteFile:
         except sqlite3.OperationalError as error:
             if not self.exists():
                 return
-            if _code(error) not in _CANNOT_MAKE_FILES or handle.log_bytes():
+            if error_code(error) not in _CANNOT_MAKE_FILES or handle.log_bytes():
                 raise
             self._connect_reader(handle, frozen=True)  # As on a full disk.
 
@@ -202,18 +188,13 @@ class SqliteFile:
         self._close_with_process()
         self._trusted_until = 0.0
         with self._writer.opening() as connection:
-            is_new = not sqlite_schema.has_tables(connection, self.path)
-            if is_new:
+            if not sqlite_schema.has_tables(connection, self.path):
                 connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = NORMAL")
-            connection.execute(f"PRAGMA wal_autocheckpoint = {self._wal_pages}")
-            connection.execute(f"PRAGMA journal_size_limit = {self._wal_pages * _PAGE_BYTES}")
-            if is_new:
-                connection.execute("BEGIN IMMEDIATE")
-                with connection:
-                    if not sqlite_schema.has_tables(connection, self.path):
-                        sqlite_schema.create_tables(connection)
+            connection.execute("PRAGMA wal_autocheckpoint = 0")  # See `_checkpoint`.
+            connection.execute(f"PRAGMA journal_size_limit = {self._log_limit}")
+            sqlite_schema.add_missing_tables(connection, self.path)
         return connection
 
     def count_hit(self, key: str) -> bool:
@@ -235,13 +216,11 @@ class SqliteFile:
         """Leaves everything in the one file, even if another process still has it open."""
         self.write_hits()
         self._points.close()
-        self._scans.close()
+        self._snapshots.close()
         with self._writer.lock:
             connection = self._writer.connection
             if connection and self._writer.is_current():
-                with suppress(sqlite3.Error):
-                    connection.execute("PRAGMA busy_timeout = 500")
-                    connection.execute("PRAGMA wal_checkpoint(FULL)")
+                self._checkpoint(connection, _CLOSING_SECONDS)
             self._writer.close()
 
     def _close_with_process(self) -> None:

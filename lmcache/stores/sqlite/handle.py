@@ -12,6 +12,8 @@ from pathlib import Path
 from lmcache.stores.disk import create_private_file, make_store_folder
 from lmcache.support.process import LOCK, on_fork
 
+FROZEN = "immutable=1"
+
 # Closing any handle to a file drops all of this process's locks on it. So a new file's own handle
 # is closed before any connection can have one.
 _opening = threading.RLock()
@@ -19,7 +21,7 @@ _handles: "weakref.WeakSet[Handle]" = weakref.WeakSet()
 
 
 class Handle:
-    """`lock` gives the connection to one thread at a time."""
+    """One connection, which `lock` gives to one thread at a time."""
 
     def __init__(self, path: Path) -> None:
         self.lock = threading.RLock()
@@ -37,14 +39,7 @@ class Handle:
         """Keeps the connection if the block ends well. A frozen one reads without lock or log."""
         self.is_frozen, self._log = frozen, None
         self._opened = self._version()
-        with _opening:
-            self.connection = sqlite3.connect(
-                f"{self._path.as_uri()}?{'immutable=1' if frozen else 'mode=rw'}",
-                uri=True,
-                timeout=0,
-                isolation_level=None,
-                check_same_thread=False,
-            )
+        self.connection = connect(self._path, FROZEN if frozen else "mode=rw")
         try:
             yield self.connection
         except BaseException:
@@ -83,10 +78,18 @@ class Handle:
     def _take_log_away(self, connection: sqlite3.Connection) -> None:
         """SQLite would apply the old file's log to whatever file comes to have its name."""
         with suppress(sqlite3.Error):  # If it was only moved, it keeps all that was written.
-            connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+            connection.execute("PRAGMA wal_checkpoint(FULL)").fetchall()
         with _folder_lock(self._path.parent):
             if _inode(self._log_name) == self._log:
                 _remove_log(self._path)
+
+
+def connect(path: Path, mode: str) -> sqlite3.Connection:
+    uri = f"{path.as_uri()}?{mode}"
+    with _opening:
+        return sqlite3.connect(
+            uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False
+        )
 
 
 def create_database(path: Path) -> None:

@@ -49,6 +49,23 @@ CREATE TABLE hits (entry INTEGER PRIMARY KEY, count INTEGER NOT NULL);
 CREATE TABLE claims (key TEXT PRIMARY KEY, owner TEXT NOT NULL, until REAL NOT NULL) WITHOUT ROWID
 """
 
+# Triggers keep it, so that it stays right while the first release shares the file. That release's
+# earlier hits have no time, and count as made now.
+_NOW = "(julianday('now') - 2440587.5) * 86400"
+_NOTE_HIT = (
+    f"BEGIN INSERT INTO last_hits VALUES (new.entry, {_NOW})"
+    " ON CONFLICT (entry) DO UPDATE SET at = excluded.at; END"
+)
+_LAST_HITS = (
+    "CREATE TABLE last_hits (entry INTEGER PRIMARY KEY, at REAL NOT NULL)",
+    f"INSERT INTO last_hits SELECT entry, {_NOW} FROM hits",
+    f"CREATE TRIGGER first_hit AFTER INSERT ON hits {_NOTE_HIT}",
+    f"CREATE TRIGGER later_hit AFTER UPDATE ON hits {_NOTE_HIT}",
+    "CREATE TRIGGER hits_gone AFTER DELETE ON hits"
+    " BEGIN DELETE FROM last_hits WHERE entry = old.entry; END",
+)
+HAS_LAST_HITS = "SELECT 1 FROM sqlite_master WHERE name = 'last_hits'"
+
 
 def has_tables(connection: sqlite3.Connection, path: Path) -> bool:
     """False for an empty database. Raises for one that is not this release's to use."""
@@ -68,11 +85,19 @@ def has_tables(connection: sqlite3.Connection, path: Path) -> bool:
     return True
 
 
-def create_tables(connection: sqlite3.Connection) -> None:
-    for statement in _TABLES.split(";"):
-        connection.execute(statement)
-    connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-    connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+def add_missing_tables(connection: sqlite3.Connection, path: Path) -> None:
+    if connection.execute(HAS_LAST_HITS).fetchall():
+        return
+    connection.execute("BEGIN IMMEDIATE")
+    with connection:
+        if not has_tables(connection, path):
+            for statement in _TABLES.split(";"):
+                connection.execute(statement)
+            connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+        if not connection.execute(HAS_LAST_HITS).fetchall():
+            for statement in _LAST_HITS:
+                connection.execute(statement)
 
 
 def add_hits(connection: sqlite3.Connection, counts: dict[str, int]) -> None:

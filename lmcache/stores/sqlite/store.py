@@ -13,7 +13,7 @@ FILE_NAME = "lm-cache.sqlite"
 
 
 class SqliteLmCache(BaseStore):
-    """Entries are kept until pruned, unless `ttl` or `max_bytes` (oldest out first) is given."""
+    """A store in one SQLite file. It keeps all unless given `ttl` or `max_bytes` (oldest out)."""
 
     def __init__(
         self,

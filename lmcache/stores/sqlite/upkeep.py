@@ -15,12 +15,14 @@ _PAUSE_SECONDS = 0.005
 _LARGEST_REBUILT = 128 * 2**20
 
 
+USED_BYTES = (
+    "SELECT (page_count - freelist_count) * page_size"
+    " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+)
+
+
 def used_bytes(db: sqlite3.Connection) -> int:
-    (size,) = db.execute(
-        "SELECT (page_count - freelist_count) * page_size"
-        " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
-    ).fetchone()
-    return int(size)
+    return int(db.execute(USED_BYTES).fetchone()[0])
 
 
 def compact(file: SqliteFile) -> None:
@@ -37,8 +39,7 @@ def compact(file: SqliteFile) -> None:
             if db.execute("PRAGMA freelist_count").fetchone()[0] >= free_pages:
                 break
         time.sleep(_PAUSE_SECONDS)
-    with file.writer() as db:
-        db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    file.empty_log()
 
 
 def shortlist(db: sqlite3.Connection, search: Search, wanted: int, namespace: str) -> Shortlist:
