@@ -1,0 +1,1 @@
+"""A run: its record, following it, and comparing two. See specs/runs.md."""

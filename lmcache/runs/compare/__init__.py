@@ -1,0 +1,1 @@
+"""Comparing two runs: which calls go together, and why their requests differ."""

@@ -1,0 +1,170 @@
+"""Appending to a run's record. No failure here reaches a call."""
+
+import logging
+import os
+import sys
+from contextlib import suppress
+from datetime import UTC, datetime
+from io import FileIO
+from pathlib import Path
+from typing import Any
+
+from lmcache.lm.value import to_data
+from lmcache.runs.folder import file_name, remove_old_records
+from lmcache.runs.reading import RecordError, read_calls
+from lmcache.runs.record import (
+    NO_COST,
+    RECORD_VERSION,
+    Checkpoint,
+    Header,
+    RecordedCall,
+)
+from lmcache.runs.totals import NO_CALLS, totals_of
+from lmcache.stores.disk import make_store_folder
+from lmcache.support import jsontext
+from lmcache.support.text import printable
+
+logger = logging.getLogger("lmcache")
+
+MOST_CALLS = 500_000
+_CALLS_PER_CHECKPOINT = 256
+_LEFT_UNSAID = (None, 0, "", NO_COST)
+_ALWAYS_SAID = ("model", "said", "asked", "answered")
+
+
+def header_line(header: Header, totals: Checkpoint | None = None) -> bytes:
+    """An exported run has its `totals` here, since its last lines are entries."""
+    run = {name: vars(header)[name] for name in Header.__dataclass_fields__}
+    run["started"] = header.started.isoformat()
+    ending = _checkpoint_data(totals) if totals else {}
+    return jsontext.dump({"version": RECORD_VERSION, "run": run, **ending}) + b"\n"
+
+
+def call_line(call: RecordedCall) -> bytes:
+    fields = ((name, call.__getattribute__(name)) for name in RecordedCall.__slots__[1:])
+    said = {n: value for n, value in fields if value not in _LEFT_UNSAID or n in _ALWAYS_SAID}
+    return jsontext.dump(said) + b"\n"
+
+
+def _checkpoint_data(checkpoint: Checkpoint) -> dict[str, Any]:
+    totals, ended = checkpoint.totals, checkpoint.ended
+    costs = {"spent": to_data(totals.spent), "saved": to_data(totals.saved)}
+    data: dict[str, Any] = {"totals": vars(totals) | costs}
+    if checkpoint.left_out:
+        data["left_out"] = checkpoint.left_out
+    return data | ({"ended": ended.isoformat()} if ended else {})
+
+
+def _open_new(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_EXCL, 0o600)
+
+
+def _open_existing(path: str, flags: int) -> int:
+    return os.open(path, flags & ~os.O_CREAT)
+
+
+class RecordWriter:
+    """Writes each line with one append, so that other processes can add theirs between them.
+
+    The caller keeps threads apart. Only the process that made the record writes its totals.
+    """
+
+    def __init__(self, path: Path, header: Header | None) -> None:
+        """Makes the record, or with no `header` joins one that is there."""
+        self.path = path
+        self._file: FileIO | None = None
+        self._owner = os.getpid() if header else None
+        self._totals = NO_CALLS
+        self._uncounted: list[RecordedCall] = []
+        self._lines = self._bytes = 0
+        try:
+            self._open(header)
+        except OSError as error:
+            self._give_up(error)
+
+    @classmethod
+    def create(cls, folder: Path, header: Header) -> "RecordWriter":
+        writer = cls(folder / file_name(header), header)
+        with suppress(OSError):
+            remove_old_records(folder)
+        return writer
+
+    @property
+    def is_open(self) -> bool:
+        return self._file is not None
+
+    def _open(self, header: Header | None) -> None:
+        if header is None:
+            self._file = FileIO(self.path, "a", opener=_open_existing)
+            return
+        make_store_folder(self.path.parent)
+        self._file = FileIO(self.path, "a", opener=_open_new)
+        self._append(header_line(header))
+        if sys.platform != "win32" and self._file is not None:
+            import fcntl
+
+            with suppress(OSError):  # Some network file systems have no locks.
+                fcntl.flock(self._file, fcntl.LOCK_EX)
+
+    def add(self, call: RecordedCall) -> None:
+        if self._lines < MOST_CALLS:
+            self._lines += 1
+            self._append(call_line(call))
+        self._uncounted.append(call)
+        if len(self._uncounted) == _CALLS_PER_CHECKPOINT:
+            self._count()
+            # Once it is full, ever more rarely.
+            left_out = (self._totals.calls - self._lines) // _CALLS_PER_CHECKPOINT
+            if left_out.bit_count() <= 1 and self._is_only_writer():
+                self._append_checkpoint(None)
+
+    def _count(self) -> None:
+        self._totals, self._uncounted = totals_of(self._uncounted, self._totals), []
+
+    def _is_only_writer(self) -> bool:
+        with suppress(OSError):
+            if self._file is not None and self._owner == os.getpid():
+                return os.fstat(self._file.fileno()).st_size == self._bytes
+        return False
+
+    def _append_checkpoint(self, ended: datetime | None) -> None:
+        left_out = self._totals.calls - self._lines
+        checkpoint = Checkpoint(totals=self._totals, left_out=left_out, ended=ended)
+        self._append(jsontext.dump(_checkpoint_data(checkpoint)) + b"\n")
+
+    def close(self) -> None:
+        if self._file is not None and self._owner == os.getpid():
+            self._count()
+            if not self._is_only_writer():
+                with suppress(OSError, RecordError):
+                    others = [call for call in read_calls(self.path) if call.by]
+                    self._totals = totals_of(others, self._totals)
+                    self._lines += len(others)
+            self._append_checkpoint(datetime.now(UTC))
+        self._close_file()
+
+    def _append(self, line: bytes) -> None:
+        if self._file is None:
+            return
+        try:
+            written = os.write(self._file.fileno(), line)
+        except OSError as error:
+            self._give_up(error)
+            return
+        self._bytes += written
+        if written < len(line):  # Whatever came after a torn line could not be read.
+            self._give_up(OSError("the disk is full"))
+
+    def _give_up(self, error: OSError) -> None:
+        self._close_file()
+        logger.warning(
+            "cannot write the run's record in %s (%s); the run goes on without it",
+            printable(str(self.path.parent)),
+            error.strerror or error,
+        )
+
+    def _close_file(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            with suppress(OSError):
+                file.close()
