@@ -47,7 +47,7 @@ def _as_data(value: object) -> object:
     if isinstance(value, datetime):
         return value.isoformat()
     if dataclasses.is_dataclass(value):
-        return vars(value)
+        return {f.name: vars(value)[f.name] for f in dataclasses.fields(value) if f.repr}
     raise TypeError(f"a {type(value).__name__} is not JSON")
 
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 from math import inf
 
 from lmcache.cache.backend import catalog_of
-from lmcache.cache.backend.catalog import Catalog, Filter
+from lmcache.cache.backend.catalog import Catalog, Filter, Found
 from lmcache.cache.backend.search import Search
 from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.explain.diff import shared_start
@@ -42,7 +42,7 @@ async def list_entries(
     limit: int | None = None,
 ) -> AsyncIterator[LmCacheEntry]:
     """From the newest down. `text` is sought, in either case, in the messages and the answer."""
-    catalog, now = catalog_of(store), time.time()
+    now = time.time()
     check_count("limit", limit)
     wanted = Filter(
         provider,
@@ -52,13 +52,27 @@ async def list_entries(
         made_by=inf if older_than is None else now - seconds_in("older_than", older_than),
     )
     left = inf if limit is None else limit
-    async for keys in catalog.newest(wanted, text or ""):
-        async for _, entry, _ in catalog.read_many(keys):
-            if entry and left and (not text or _holds(entry, text.lower())):
-                yield entry
-                left -= 1
-            if not left:
-                return
+    async for _, entry, _ in find_entries(store, wanted, text or ""):
+        if entry and left:
+            yield entry
+            left -= 1
+        if not left:
+            return
+
+
+async def find_entries(
+    store: LmCacheStore, wanted: Filter, text: str = "", skip: int = 0
+) -> AsyncIterator[Found]:
+    """From the newest down, less the first `skip`. With no `text`, damaged entries come too."""
+    catalog = catalog_of(store)
+    async for keys in catalog.newest(wanted, text):
+        if not text:  # Those skipped need not be read.
+            keys, skip = keys[skip:], max(0, skip - len(keys))
+        async for found in catalog.read_many(keys):
+            if not text or (found.entry and _holds(found.entry, text.lower())):
+                if not skip:
+                    yield found
+                skip = max(0, skip - 1)
 
 
 def _holds(entry: LmCacheEntry, text: str) -> bool:

@@ -18,16 +18,16 @@ REQUESTS = {
         "messages": [
             {"role": "system", "content": "Be brief."},
             {"role": "user", "content": [{"type": "image_url", "image_url": {"url": PNG}}]},
-            {"role": "assistant", "tool_calls": [{"function": FUNCTION}]},
-            {"role": "tool", "content": "4"},
+            {"role": "assistant", "tool_calls": [{"id": "c", "function": FUNCTION}]},
+            {"role": "tool", "tool_call_id": "c", "content": "4"},
         ]
     },
     RESPONSES: {
         "instructions": "Be brief.",
         "input": [
             {"role": "user", "content": [{"type": "input_image", "image_url": PNG}]},
-            {"type": "function_call", **FUNCTION},
-            {"type": "function_call_output", "output": "4"},
+            {"type": "function_call", "call_id": "c", **FUNCTION},
+            {"type": "function_call_output", "call_id": "c", "output": "4"},
         ],
     },
     MESSAGES: {
@@ -35,16 +35,16 @@ REQUESTS = {
         "system": [{"type": "text", "text": "Be brief."}],
         "messages": [
             {"content": [{"type": "image", "source": {"media_type": "image/png", "data": "YQ=="}}]},
-            {"content": [{"type": "tool_use", "name": "f", "input": {"a": 1}}]},
-            {"content": [{"type": "tool_result", "content": "4"}]},
+            {"content": [{"type": "tool_use", "id": "c", "name": "f", "input": {"a": 1}}]},
+            {"content": [{"type": "tool_result", "tool_use_id": "c", "content": "4"}]},
         ],
     },
     GEMINI: {
         "system_instruction": {"parts": {"text": "Be brief."}},
         "contents": [
             {"parts": [{"inlineData": {"mimeType": "image/png", "data": "YQ=="}}]},
-            {"parts": [{"functionCall": {"name": "f", "args": {"a": 1}}}]},
-            {"parts": [{"function_response": {"response": "4"}}]},
+            {"parts": [{"functionCall": {"id": "c", "name": "f", "args": {"a": 1}}}]},
+            {"parts": [{"function_response": {"id": "c", "response": "4"}}]},
         ],
     },
 }
@@ -57,8 +57,8 @@ def test_a_request_reads_the_same_in_every_api(path):
     assert system == Turn("system", [Part("text", "Be brief.")])
     assert [turn.parts for turn in others] == [
         [Part("image", PNG, "image/png")],
-        [Part("tool_call", '{"a": 1}', "f")],
-        [Part("tool_result", "4")],
+        [Part("tool_call", '{"a": 1}', "f", "c")],
+        [Part("tool_result", "4", call_id="c")],
     ]
 
 
@@ -72,7 +72,8 @@ def rich_body(name, streamed):
 def test_a_reply_reads_the_same_in_every_api_plain_or_streamed(name, streamed):
     (turn,) = apis_at("POST", PATHS[name])[0].answers(rich_body(name, streamed))
     parts = [part._replace(text=part.text.replace('":"', '": "')) for part in turn.parts]
-    assert [part for part in parts if part.name in ("", "weather")] == [
+    assert len({part.call_id for part in parts if part.name == "weather"} - {""}) == 2
+    assert [part._replace(call_id="") for part in parts if part.name in ("", "weather")] == [
         Part("reasoning", "Two cities."),
         Part("text", "Let me look."),
         Part("tool_call", PARIS, "weather"),

@@ -2,7 +2,7 @@
 
 import json
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lmcache.cache.explain.diff import ABSENT, Change, Path, shared_start
 from lmcache.cache.keys.record import is_digest
@@ -15,12 +15,17 @@ _LOOKALIKE_CHARACTERS = 3
 
 @dataclass(frozen=True)
 class Difference:
-    """`before` and `after` are excerpts fit to print, or empty if the values were not kept."""
+    """One place in which two requests differ.
+
+    `before` and `after` are excerpts fit to print, or empty if the values were not kept. `whole`
+    has the two values in full, as they are.
+    """
 
     path: str
     before: str
     after: str
     note: str = ""
+    whole: tuple[str, str] | None = field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:
         values = f": {self.before} -> {self.after}" if self.before else ""
@@ -35,14 +40,15 @@ def describe(change: Change) -> Difference:
     if isinstance(before, str) and isinstance(after, str):
         return _between_texts(path, before, after)
     if change.is_order:
-        return Difference(path, *_excerpts(_json(before), _json(after), quote=""), "order only")
-    return Difference(path, _value(before), _value(after))
+        whole = _json(before), _json(after)
+        return Difference(path, *_excerpts(*whole, quote=""), "order only", whole)
+    whole = ("" if before is ABSENT else _json(before), "" if after is ABSENT else _json(after))
+    return Difference(path, _value(whole[0]), _value(whole[1]), whole=whole)
 
 
 def _between_texts(path: str, before: str, after: str) -> Difference:
-    if before.split() == after.split():
-        return Difference(path, *_excerpts(before, after), "whitespace only")
-    return Difference(path, *_excerpts(before, after))
+    note = "whitespace only" if before.split() == after.split() else ""
+    return Difference(path, *_excerpts(before, after), note, (before, after))
 
 
 def _excerpts(before: str, after: str, quote: str = '"') -> tuple[str, str]:
@@ -83,10 +89,8 @@ def _escaped(text: str, quote: str) -> str:
     return printable(text.replace("\\", "\\\\").replace('"', '\\"') if quote else text)
 
 
-def _value(value: object) -> str:
-    if value is ABSENT:
-        return "(none)"
-    text = shown = printable(_json(value)[: _WIDTH + 3])
+def _value(whole: str) -> str:
+    text = shown = printable(whole[: _WIDTH + 3]) or "(none)"
     while _columns(shown) > _WIDTH + 2:
         shown = shown[:-1]
     return text if shown == text else f"{shown}..."

@@ -139,7 +139,9 @@ class Chat(Api):
     def conversation(self, body: Json) -> Iterator[Turn]:
         for message in as_objects(body["messages"]):
             role, pieces = message.get("role"), message_pieces(message)
-            yield turn(role, as_result(pieces) if role == "tool" else pieces)
+            if role == "tool":
+                pieces = as_result(pieces, message.get("tool_call_id"))
+            yield turn(role, pieces)
 
     def pieces(self, document: Json) -> Iterator[Piece]:
         for choice in as_objects(document.get("choices")):
@@ -169,4 +171,5 @@ def message_pieces(message: Json) -> Iterator[Piece]:
         function = as_object(call.get("function") or call.get("custom"))
         field = "input" if "input" in function else "arguments"
         place = as_count(call.get("index", number))
-        yield Piece("tool_call", function, field, as_text(function.get("name")), place)
+        name, call_id = as_text(function.get("name")), as_text(call.get("id"))
+        yield Piece("tool_call", function, field, name, place, call_id=call_id)

@@ -156,9 +156,11 @@ def _content(content: Json) -> Iterator[Piece]:
         if "text" in part:
             yield from text_at("reasoning" if part.get("thought") else "text", part, "text")
         elif call := _object(part, *_CALL):  # It comes whole, even in a stream.
-            yield Piece("tool_call", call, "args", as_text(call.get("name")), place=object())
+            name, call_id = as_text(call.get("name")), as_text(call.get("id"))
+            yield Piece("tool_call", call, "args", name, place=object(), call_id=call_id)
         elif result := _object(part, *_RESULT):
-            yield Piece("tool_result", result, "response", as_text(result.get("name")))
+            name, call_id = as_text(result.get("name")), as_text(result.get("id"))
+            yield Piece("tool_result", result, "response", name, call_id=call_id)
         elif media_type.startswith("image/"):
             yield image(data.get("fileUri") or data.get("file_uri"), media_type, data.get("data"))
         else:

@@ -157,9 +157,14 @@ def _block(block: Json) -> Iterator[Piece]:
     elif kind == "thinking":
         yield from text_at("reasoning", block, "thinking")
     elif kind.endswith("tool_use"):
-        yield Piece("tool_call", block, "input", as_text(block.get("name")))
+        name, call_id = as_text(block.get("name")), as_text(block.get("id"))
+        yield Piece("tool_call", block, "input", name, call_id=call_id)
     elif kind == "tool_result":
-        yield from as_result(_content(block, "content"))
+        yield from as_result(
+            _content(block, "content"), block.get("tool_use_id"), block.get("is_error")
+        )
+    elif kind.endswith("_tool_result"):  # Of one of the server's own tools.
+        yield from as_result([other(kind)], block.get("tool_use_id"))
     elif kind == "image":
         yield image(source.get("url"), source.get("media_type"), source.get("data"))
     else:

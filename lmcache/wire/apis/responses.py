@@ -164,20 +164,21 @@ def _is_result(item: Json) -> bool:
 
 
 def _item(item: Json) -> Iterator[Piece]:
-    kind = item.get("type", "message")
+    kind, call_id = item.get("type", "message"), as_text(item.get("call_id"))
     if kind == "message":
         yield from _content(item, "content")
     elif kind == "reasoning":
         for part in as_objects(item.get("summary")) + as_objects(item.get("content")):
             yield from text_at("reasoning", part, "text")
     elif _is_result(item):
-        yield from as_result(_content(item, "output"))
+        yield from as_result(_content(item, "output"), call_id)
     elif name := as_text(item.get("name")):
-        yield Piece("tool_call", item, "input" if "input" in item else "arguments", name)
+        field = "input" if "input" in item else "arguments"
+        yield Piece("tool_call", item, field, name, call_id=call_id)
     elif kind == "image_generation_call":
         yield image("", f"image/{item.get('output_format') or 'png'}", item.get("result"))
     elif "action" in item:  # Of a built-in tool, such as the shell.
-        yield Piece("tool_call", item, "action", as_text(kind))
+        yield Piece("tool_call", item, "action", as_text(kind), call_id=call_id)
     else:
         yield other(kind)
 
