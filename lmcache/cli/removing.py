@@ -59,7 +59,8 @@ def prune(
 ) -> None:
     """Remove old and expired entries.
 
-    With no bound, it is --keep-last 500 --older-than 7d, sparing what was used in 7 days.
+    With no bound, it is --keep-last 500 --older-than 7d, sparing what was used in 7 days or by
+    the newest run of a name that you gave.
     Otherwise only the bounds given apply.
     Entries that --provider, --model or --role leave out are neither counted nor removed.
     """
@@ -72,11 +73,11 @@ def prune(
     with opened(store) as cache:
         plan = asyncio.run(plan_prune(cache, Filter(provider, model, role), bounds))
         if unused_for and not plan.catalog.counts_hits:
-            terminal.note("This store keeps no hit times, so an entry may have been used since.")
+            terminal.note("This store keeps no hit times: only this project's runs count as use.")
         _ask_and_remove(plan, dry_run=dry_run, yes=yes, as_json=as_json)
     if bounds == Bounds() and not as_json:
-        terminal.note("With no bound, the newest 500 under 7 days stay, and all used in 7 days.")
-        terminal.note("--keep-last 0 spares none.")
+        terminal.note("With no bound, the newest 500 under 7 days stay, and all that was used")
+        terminal.note("in 7 days or by a named run; --keep-last 0 spares none.")
 
 
 def clear(

@@ -1,7 +1,6 @@
 """Removing entries: by key, by age and number, or all of them."""
 
 import time
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import accumulate
@@ -17,6 +16,9 @@ from lmcache.cache.store import LmCacheStore
 from lmcache.lm.cost import Cost
 from lmcache.manage.browse import check_count, seconds_in, whole_key
 from lmcache.manage.progress import Progress
+from lmcache.runs.folder import keys_of_named_runs, last_uses
+from lmcache.support.waiting import result_of
+from lmcache.support.workers import in_thread
 
 DEFAULT_KEEP_LAST = 500
 DEFAULT_OLDER_THAN = timedelta(days=7)
@@ -55,6 +57,7 @@ class Plan:
     going: dict[LmCacheKey, Row | None]
     entries: int
     newer: list[LmCacheKey]
+    is_bare_prune: bool = False
 
     def removal(self) -> Removal:
         rows, now = [row for row in self.going.values() if row], time.time()
@@ -105,18 +108,15 @@ async def prune(
     provider: str | None = None,
     model: str | None = None,
     role: str | None = None,
-    spare: Collection[str] = (),
-    last_used: Mapping[str, float] | None = None,
     dry_run: bool = False,
 ) -> Removal:
     """Of the entries that match the names given, removes those expired or beyond any bound given.
 
-    With no bound, an entry stays if it had a hit in 7 days, or is among the newest 500 and younger
-    than that. The keys in `spare` always stay. `last_used` adds, by key, uses that the store has
-    not seen, in `time.time()`'s seconds.
+    With no bound, an entry stays if it is among the newest 500 and younger than 7 days, or was used
+    in 7 days, or by the newest run of a name that the user gave.
     """
     bounds = Bounds(keep_last, older_than, unused_for, max_bytes)
-    plan = await plan_prune(store, Filter(provider, model, role), bounds, spare, last_used)
+    plan = await plan_prune(store, Filter(provider, model, role), bounds)
     return plan.removal() if dry_run else await plan.carry_out()
 
 
@@ -126,18 +126,11 @@ async def clear(store: LmCacheStore, *, dry_run: bool = False) -> Removal:
     return plan.removal() if dry_run else await plan.carry_out()
 
 
-async def plan_prune(
-    store: LmCacheStore,
-    pool: Filter,
-    bounds: Bounds,
-    spare: Collection[str] = (),
-    last_used: Mapping[str, float] | None = None,
-) -> Plan:
+async def plan_prune(store: LmCacheStore, pool: Filter, bounds: Bounds) -> Plan:
     catalog, now = catalog_of(store), time.time()
-    if isinstance(spare, str):
-        raise ValueError("spare is one string; give a collection of whole keys")
-    spared_keys, uses, spared_since = set(spare), last_used or {}, inf
-    if bounds == Bounds():
+    is_bare, spared_keys, spared_since = bounds == Bounds(), set[str](), inf
+    if is_bare:
+        spared_keys = await result_of(in_thread(keys_of_named_runs, catalog.location))
         bounds = Bounds(DEFAULT_KEEP_LAST, DEFAULT_OLDER_THAN)
         spared_since = now - DEFAULT_OLDER_THAN.total_seconds()
     check_count("keep_last", bounds.keep_last)
@@ -145,6 +138,11 @@ async def plan_prune(
     made_since = now - seconds_in("older_than", bounds.older_than)
     used_since = now - seconds_in("unused_for", bounds.unused_for)
     room = inf if bounds.max_bytes is None else bounds.max_bytes - catalog.empty_bytes
+    # A store sees no hit under a policy that does not write, and some keep no hits at all.
+    uses: dict[str, float] = {}
+    if is_bare or bounds.unused_for is not None:
+        since = spared_since if is_bare else used_since
+        uses = await result_of(in_thread(last_uses, catalog.location, since))
 
     rows, unreadable = await catalog.inventory()
     outside = [row for row in rows if not pool.matches(row)]
@@ -176,6 +174,7 @@ async def plan_prune(
         {row.key: row._replace(size=size) for row, size in going},
         entries=len(rows) + len(unreadable),
         newer=[key for key, _, fault in unreadable if isinstance(fault, NewerEntryError)],
+        is_bare_prune=is_bare,
     )
 
 

@@ -145,3 +145,18 @@ def keys_of_named_runs(store: str) -> set[str]:
                 if run.store == store:
                     keys.update(call.key for call in read_calls(run.path) if call.key)
     return keys
+
+
+def last_uses(store: str, since: float) -> dict[str, float]:
+    """When a run last got each answer of that store, for the runs that lasted past `since`."""
+    uses: dict[str, float] = {}
+    for folder in {workspace_folder(), Path(store).parent / RUNS_FOLDER}:
+        for run in _readable(records_in(folder)):
+            if run.store != store or (run.ended and run.ended.timestamp() < since):
+                continue
+            with suppress(OSError, RecordError):
+                started = run.started.timestamp()
+                for call in read_calls(run.path):
+                    if call.key and call.answer:
+                        uses[call.key] = max(uses.get(call.key, 0), started + call.answered)
+    return uses

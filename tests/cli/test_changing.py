@@ -11,7 +11,7 @@ import pytest
 from lmcache import CachedLm, Cost, open_store
 from lmcache.support import units
 from tests.cli.commands import fill, prompts_at
-from tests.helpers import PATIENCE, ask, counting_lm
+from tests.helpers import PATIENCE, ask, counting_lm, python_command
 from tests.manage.helpers import aged, damage
 
 LMCACHE = [sys.executable, "-m", "lmcache"]
@@ -50,6 +50,7 @@ def test_prune_says_what_goes_and_what_it_cost(command, chosen):
     assert rest == ["1 scripted m, judge", "making them took 1,200 tokens, 45.0s and $0.7500"]
     for sparing in ("--older-than=2w", "--keep-last=2", "--max-size=1GB", "--model=n", "--role=r"):
         assert "nothing to remove" in command("prune", sparing, "--yes").out
+    assert command("prune", "--unused-for=2d", "--dry-run", "--json").json["keys"] == [old.key]
     assert command("prune", "--yes", "--json").json["keys"] == [old.key]
     assert prompts_at(chosen) == ["young"]
     assert "removed 1 entry" in command("clear", "--yes").out and prompts_at(chosen) == []
@@ -115,3 +116,16 @@ def test_durations_and_sizes_mean_what_people_mean():
     assert hours == [12, 36, 336, 8760]
     sizes = [units.parse_size("", text) for text in ("1GB", "1GiB", "1.5 mb", "2k", "7B")]
     assert sizes == [10**9, 2**30, 1_500_000, 2000, 7]
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_an_export_that_a_signal_ends_leaves_no_file(name):
+    fill("cache.sqlite", aged("a"))
+    code = f"""
+        import signal
+        from lmcache.cli.main import main
+        os.fsync = lambda handle: signal.raise_signal(signal.{name})
+        sys.exit(main(["export", "out.jsonl", "--store", "cache.sqlite"]))
+    """
+    assert subprocess.run(python_command(code), timeout=PATIENCE).returncode != 0
+    assert [name for name in os.listdir() if "out.jsonl" in name] == []

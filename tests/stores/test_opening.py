@@ -170,3 +170,20 @@ async def test_a_closed_store_can_be_used_again(store):
     await store.put(entry.key, entry)
     await store.aclose()
     assert (await store.get(entry.key)).response == entry.response
+
+
+@pytest.mark.parametrize("looks", [1, 2])
+def test_a_folder_that_another_worker_makes_while_it_is_opened_is_a_store(looks, monkeypatch):
+    stat_of, left = os.stat, [looks]
+
+    def stat_then_make(path, **options):
+        try:
+            return stat_of(path, **options)
+        finally:
+            left[0] -= str(path).endswith("shards")
+            if left == [0]:
+                left[0] = -1
+                os.mkdir("shards")
+
+    monkeypatch.setattr(os, "stat", stat_then_make)
+    assert type(open_store("shards")) is JsonShardLmCache
