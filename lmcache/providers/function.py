@@ -9,6 +9,7 @@ from lmcache.lm.errors import LmError, LmProviderError
 from lmcache.lm.messages import Message
 from lmcache.lm.request import LmRequest
 from lmcache.lm.response import LmResponse
+from lmcache.wire.secrets import scrub
 
 _Answer = str | Message | LmResponse | Metered[LmResponse]
 
@@ -59,7 +60,7 @@ class FunctionLm:
         except Exception as error:
             status = getattr(error, "status_code", None)
             raise LmProviderError(
-                f"{self._id} failed: {type(error).__name__}: {error}",
+                scrub(f"{self._id} failed: {type(error).__name__}: {error}"),
                 status=status if isinstance(status, int) else None,
             ) from error
         if isinstance(answer, Metered):

@@ -103,7 +103,7 @@ def scrub_command(arguments: Sequence[str]) -> list[str]:
         option = re.fullmatch(r"--?(\w[\w-]*)", before)
         if option and _is_secret_option(option[1]) and not argument.startswith("--"):
             scrubbed.append(_redacted(argument))
-        elif before in ("-u", "--user") and re.fullmatch(r"[^\s:/]+:[^/].*", argument):
+        elif before in ("-u", "--user") and re.fullmatch(r"[^\s:/]+:[^/:].*", argument):
             scrubbed.append(f"{argument.partition(':')[0]}:{_redacted(argument)}")
         else:
             text = _hide_named(_OPTION, _hide_named(_ASSIGNED, scrub(argument)))

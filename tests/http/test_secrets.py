@@ -1,6 +1,5 @@
 """No credential, cookie or account is in a stored byte, a log line or an error."""
 
-import json
 import logging
 
 import pytest
@@ -68,12 +67,30 @@ def test_those_that_responses_echoes_are_stored_as_digests(server, connect, tmp_
         live, hit = (client.post(RESPONSES, json=body) for _ in range(2))
     assert MARK in live.text and status(hit) == "hit"
     assert b"MARKER" not in stored_bytes(tmp_path)
-    if stream:
-        replayed = [json.loads(line[6:]) for line in hit.iter_lines() if line.startswith("data: ")]
-        assert [each["type"] for each in replayed] == [each["type"] for each in events]
-        assert hit.text.count("event: ") == 3
-    last = replayed[-1]["response"] if stream else hit.json()
-    assert last["output"] == output and last["tools"][0]["type"] == "mcp"
+    assert hit.content == live.content
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_hit_equals_the_miss_whatever_responses_echoes(server, client, stream):
+    echoed = {
+        "metadata": {"stop_token": "END", "api_key": "é/é", "url": "https://example.com/?id=42"},
+        "instructions": "Read https://example.com/a?id=42&key=name",
+        "tools": [{"type": "mcp", "server_url": "https://example.com/sse?id=42"}],
+    }
+    response = {"status": "completed", "output": [], **echoed}
+    last = {"type": "response.completed", "response": response}
+    server.script(Reply.sse(last) if stream else Reply.json(response))
+    body = {"input": "Hi", "stream": stream, **echoed}
+    live, hit = (client.post(RESPONSES, json=body) for _ in range(2))
+    assert (status(hit), hit.content) == ("hit", live.content)
+
+
+def test_a_secret_in_a_reply_that_no_hit_could_be_given_back_keeps_it_out(server, client):
+    saved_prompt = {"status": "completed", "output": [], "tools": [MCP]}
+    server.script(Reply.json(saved_prompt))
+    response = client.post(RESPONSES, json={"model": "m", "input": "Hi"})
+    assert response.json() == saved_prompt
+    assert response.headers["x-lmcache-reason"] == "the answer holds a credential"
 
 
 def test_an_answer_that_quotes_one_is_handed_on_unchanged_and_not_stored(server, client):
@@ -105,10 +122,23 @@ async def test_one_that_a_prompt_quotes_is_sent_and_keyed_but_not_stored(server,
     assert "OPENAI_API_KEY=blake3:" in stored and "MARKER" not in stored
 
 
-def test_a_stand_in_key_does_not_keep_an_answer_out(server, client):
-    server.script(chat_reply("Served by ollama."))
-    headers = {"authorization": "Bearer ollama"}
-    assert [status(client.post(CHAT, json=chat(), headers=headers)) for _ in "ab"] == [
-        "miss",
-        "hit",
-    ]
+def test_a_stream_that_spells_one_out_piece_by_piece_is_not_stored(server, client):
+    pieces = [{"choices": [{"index": 0, "delta": {"content": each}}]} for each in MARK]
+    last = {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}
+    server.default = Reply.sse(*pieces, last, "[DONE]")
+    request = {"json": chat(stream=True), "headers": {"authorization": f"Bearer {MARK}"}}
+    assert [status(client.post(CHAT, **request)) for _ in "ab"] == ["miss", "miss"]
+
+
+def test_a_stand_in_key_or_an_accounts_name_does_not_keep_an_answer_out(server, client):
+    for name, value in [
+        ("authorization", "Bearer ollama"),
+        ("authorization", "Bearer sk-no-key-required"),
+        ("x-api-key", "your-api-key-goes-here"),
+        ("authorization", f"Bearer sk-{'1' * 48}"),
+        ("x-goog-user-project", "acme-research-project-42"),
+        ("openai-organization", "org-0123456789abcdef"),
+    ]:
+        server.script(chat_reply(f"You sent {value}."))
+        request = {"json": chat(str(len(server.requests))), "headers": {name: value}}
+        assert [status(client.post(CHAT, **request)) for _ in "ab"] == ["miss", "hit"], value

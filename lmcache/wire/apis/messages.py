@@ -61,8 +61,9 @@ class MessagesReader(Reader):
 
     def _read_message(self, message: Json) -> None:
         # Each count is a total so far, and a later event may leave it out or give it as 0.
-        counts = {name: count for name, count in as_object(message.get("usage")).items() if count}
-        self._note(message.get("model"), self.raw_usage | counts, counts.get("service_tier"))
+        given = as_object(message.get("usage"))
+        counts = given | self.raw_usage | {name: count for name, count in given.items() if count}
+        self._note(message.get("model"), counts, counts.get("service_tier"))
         if searches := as_object(counts.get("server_tool_use")).get("web_search_requests"):
             self.tool_uses = {"web_searches": as_count(searches)}
         self.has_finish_reason |= self._judge(message.get("stop_reason"))

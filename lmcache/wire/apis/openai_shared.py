@@ -37,6 +37,8 @@ def openai_usage(usage: Json, *, has_output: bool = True) -> TokenUsage:
     elif unlisted:  # Gemini and xAI count reasoning beside the output, and bill it as output.
         reasoning = reasoning or (unlisted if output_tokens else 0)
         output_tokens += unlisted
+    if output_tokens and count("total_tokens"):  # A gateway's estimate of it may be too high.
+        reasoning = min(reasoning, output_tokens)
     return TokenUsage(
         input_tokens=input_tokens,
         output_tokens=max(output_tokens, reasoning),

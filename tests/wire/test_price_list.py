@@ -6,11 +6,15 @@ from pydantic import ValidationError
 
 from lmcache.lm.response import TokenUsage
 from lmcache.providers import Price
-from lmcache.wire.prices import listed_usd
+from lmcache.wire.prices import ModelAt, Pricer
 
 USAGE = TokenUsage(
     input_tokens=1000, cached_input_tokens=300, cache_write_tokens=200, output_tokens=100
 )
+
+
+def listed_usd(provider, model, usage):
+    return Pricer(None).quote(ModelAt(provider, "", model), usage)
 
 
 def test_each_kind_of_token_is_charged_once_at_its_own_price():
