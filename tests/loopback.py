@@ -8,6 +8,7 @@ with Loopback(wire_reply("chat"), Reply.json({"error": "busy"}, status=429)) as 
 import json
 import select
 import socket
+import ssl
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -103,7 +104,9 @@ Script = Reply | Callable[[Request], Reply]
 class Loopback:
     """Gives each request the next of `replies`, and `default` once they are used up."""
 
-    def __init__(self, *replies: Script, default: Script | None = None) -> None:
+    def __init__(
+        self, *replies: Script, default: Script | None = None, tls: ssl.SSLContext | None = None
+    ) -> None:
         self.requests: list[Request] = []
         self.connections = 0  # Accepted so far.
         self.default = default or Reply.json({"error": "no reply is scripted"}, status=418)
@@ -112,7 +115,10 @@ class Loopback:
         self._changed = threading.Condition()
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.loopback = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:  # Each handshake is left to its connection's own thread.
+            listener = self._server.socket
+            self._server.socket = tls.wrap_socket(listener, True, do_handshake_on_connect=False)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
         self._thread = threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True)
         self._thread.start()
 
@@ -173,7 +179,7 @@ class _Handler(BaseHTTPRequestHandler):
     def handle(self) -> None:
         self.server.loopback._track(self.connection, True)
         try:
-            with suppress(ConnectionError):
+            with suppress(ConnectionError, ssl.SSLError):
                 super().handle()
         finally:
             self.server.loopback._track(self.connection, False)

@@ -1,24 +1,24 @@
 """`lmcache run`."""
 
+import logging
 import os
-import sys
-from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lmcache.cli.options import StoreOption
+from lmcache.cli.run_refusals import say
 from lmcache.cli.serve import IgnoreHeaderOption, NamespaceOption, PolicyOption, RepeatsOption
 
 if TYPE_CHECKING:
-    from lmcache.http.proxy.app import Proxy
+    from lmcache.cache.report import Report
+    from lmcache.cli.run_servers import RunServers
     from lmcache.runtime.budget import Budget
 
 _NO_CALL = (
-    "no model call came through the cache, of the APIs that it knows. A client that is given its "
-    "base URL in code does not read OPENAI_BASE_URL or its like, and one with a cache of its own "
-    "may have asked nothing."
+    "no model call came through the cache, of the APIs that it knows. A program that is neither "
+    "Python nor Node has to read OPENAI_BASE_URL or its like, and one with a cache of its own may "
+    "have asked nothing."
 )
 
 
@@ -40,17 +40,12 @@ def run(
     ignore_header: IgnoreHeaderOption = None,
 ) -> None:
     """Run a program in any language with its model calls cached, and say what they cost."""
-    from lmcache.http.proxy.server import (
-        ProxyServer,  # First: it names the extra if that is missing.
-    )
+    from lmcache.cli.run_servers import RunServers  # First: it names a missing extra.
 
     # isort: split
     from lmcache.cache.engine.engine import Engine
-    from lmcache.cache.policy import CACHE_ONLY
     from lmcache.cli.run_child import CannotStart, run_child
-    from lmcache.cli.run_environment import Redirection
     from lmcache.http.meter import CommandMeter
-    from lmcache.http.proxy.app import Proxy
     from lmcache.http.transport import CachingTransport
     from lmcache.runtime.settings import load_settings
 
@@ -63,25 +58,27 @@ def run(
         forced=settings.forced,
         meter=CommandMeter(_budget(budget_usd), None),
     )
-    redirection = Redirection(os.environ)
-    for name in redirection.overridden_in(Path(".env")):
-        advice = "export it before lmcache run, or its calls may go to the hosted API"
-        print(f"lmcache: {name} in .env is overridden; {advice}", file=sys.stderr)
     transport = CachingTransport._over(engine, ignore_header or ())
-    secret = os.urandom(12).hex()
-    proxy = Proxy(transport, redirection.upstreams, secret=secret, aliases=redirection.aliases)
     # For a program that uses lmcache itself.
     inherited = {"LMCACHE_POLICY": settings.policy.value} if policy else {}
     inherited |= {"LMCACHE_ENABLED": "false"} if no_cache else {}
-    with ProxyServer(proxy) as server:
-        added = redirection.variables(server.url, is_offline=settings.forced is CACHE_ONLY)
+    inherited |= {"LMCACHE_STORE": _from_any_folder(store)} if store else {}
+    logging.basicConfig(format="%(name)s: %(message)s")  # Among the command's own output.
+    with RunServers(transport, os.environ | inherited) as servers:
         try:
-            status = run_child(command, {**os.environ, **inherited, **added})
+            status = run_child(command, servers.environment)
         except CannotStart as error:
-            print(f"lmcache: {error}", file=sys.stderr)
+            say(str(error))
             raise typer.Exit(error.status) from None
-    _print_summary(proxy)
-    raise typer.Exit(status)
+    _print_summary(transport.report(), servers)
+    raise typer.Exit(status or int(servers.refusals.count > 0))
+
+
+def _from_any_folder(store: str) -> str:
+    from lmcache.stores.open import url_scheme
+
+    is_path = store not in ("sqlite", "json", "memory:") and not url_scheme(store)
+    return os.path.abspath(os.path.expanduser(store)) if is_path else store
 
 
 def _budget(dollars: str | None) -> "Budget | None":
@@ -93,19 +90,21 @@ def _budget(dollars: str | None) -> "Budget | None":
         raise ValueError(f"--budget-usd is {dollars!r}; give dollars, such as 2.50") from None
 
 
-def _print_summary(proxy: "Proxy") -> None:
+def _print_summary(report: "Report", servers: "RunServers") -> None:
     from lmcache.http.question import NOT_A_CALL
     from lmcache.support.text import printable
 
-    report = proxy.transport.report()
     total = report.total
-    was_called = total.hits or total.misses or total.refreshed or total.failed
     parts = [str(report)] if report.roles else []
+    was_called = total.hits or total.misses or total.refreshed or total.failed
     if not was_called and total.bypasses.keys() <= {NOT_A_CALL}:
         parts.append(_NO_CALL)
-    if proxy.first_refusal:
-        lines = map(printable, proxy.first_refusal.split("\n"))
-        parts.append("the first call that was refused:\n  " + "\n  ".join(lines))
-    opening = "\nlmcache:\n" if report.roles else "lmcache: "
-    with suppress(OSError):  # With the terminal or the pipe gone, the exit status still counts.
-        print(opening + "\n".join(parts), file=sys.stderr, flush=True)
+    if not servers.listener.was_used:
+        for file in dict.fromkeys(servers.redirection.chosen_elsewhere.values()):
+            parts.append(
+                f"{printable(file)} names a base URL; export it, or only Python and Node programs "
+                "have their calls to it cached"
+            )
+    if servers.refusals.count:
+        parts.append(str(servers.refusals))
+    say("\n".join(parts), "\nlmcache:\n" if report.roles else "lmcache: ")

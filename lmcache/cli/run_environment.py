@@ -1,12 +1,18 @@
-"""The variables by which `lmcache run` points a program's clients at its proxy."""
+"""The variables by which `lmcache run` hooks a program, or else points it at its proxy."""
 
+import json
 import re
+import sys
+import urllib.request
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import httpx2
 
+from lmcache.http import capturing
+from lmcache.http.capturing.hooks.environment import ADDED, RUN, SET, WAS, with_added
 from lmcache.http.proxy.upstreams import BUILT_IN, parse_url, path_of
 
 
@@ -36,18 +42,23 @@ _PROVIDERS = (
         "/v1(alpha|beta)?",
     ),
 )
-_DISPUTED = "ANTHROPIC_API_BASE"
+_ANTHROPIC = _PROVIDERS[1]
 _STAND_IN_KEY = "lmcache-offline"
 
 
 class Redirection:
-    """Each variable keeps its path, by which some clients decide what to add to it."""
+    """The base URLs for programs that cannot be hooked.
+
+    Each variable keeps its path, by which some clients decide what to add to it. `chosen_elsewhere`
+    says, by variable, which file names a server that the variable would override.
+    """
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.upstreams: dict[str, httpx2.URL] = {}
         self.aliases: dict[str, str] = {}
         self._paths: dict[str, str] = {}
         self._environment = environment
+        self.chosen_elsewhere = _chosen_elsewhere(environment)
         for provider in _PROVIDERS:
             given = {
                 variable: parse_url(environment[variable], variable)
@@ -65,10 +76,11 @@ class Redirection:
                     self._add(variable, given[variable], path_of(given[variable]))
                 else:
                     self._add(variable, url, base + ending)
-        # To this one LiteLLM adds /v1/messages and DSPy /messages, so no value suits both.
-        path = self._paths[_DISPUTED]
-        if not environment.get(_DISPUTED, "").strip() and not path.endswith("/v1"):
-            self.aliases[f"{path}/messages"] = f"{path}/v1/messages"
+        # Most clients add /v1/messages to these, but DSPy and Vercel's add /messages.
+        for variable in _ANTHROPIC.endings:
+            path = self._paths[variable]
+            if not environment.get(variable, "").strip() and not path.endswith("/v1"):
+                self.aliases[f"{path}/messages"] = f"{path}/v1/messages"
 
     def _add(self, variable: str, url: httpx2.URL, path: str) -> None:
         name = variable.lower()
@@ -76,30 +88,75 @@ class Redirection:
         self._paths[variable] = f"/{name}{path}"
 
     def variables(self, proxy_url: str, *, is_offline: bool) -> dict[str, str]:
-        """What to add to the environment."""
-        added = {variable: proxy_url + path for variable, path in self._paths.items()}
-        if is_offline:  # The SDKs refuse to start without a key.
-            for provider in _PROVIDERS:
-                if not any(self._environment.get(key) for key in provider.keys):
-                    added[provider.keys[0]] = _STAND_IN_KEY
-        return added | self._around_web_proxy()
+        # A prompt that is meant for a private server must not go to the hosted API instead.
+        left_unset = () if is_offline else self.chosen_elsewhere
+        return {
+            name: proxy_url + path for name, path in self._paths.items() if name not in left_unset
+        }
 
-    def overridden_in(self, dotenv: Path) -> list[str]:
-        """Base URLs that a program would have loaded from there, had we not set them first."""
-        try:
-            text = dotenv.read_text(encoding="utf-8-sig", errors="replace")
-        except OSError:
-            return []
-        assigned = re.findall(r"(?m)^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*\S", text)
-        return [name for name in self._paths if name in assigned and name not in self._environment]
+    def stand_in_keys(self) -> dict[str, str]:
+        """For an offline run: the SDKs refuse to start without a key."""
+        return {
+            provider.keys[0]: _STAND_IN_KEY
+            for provider in _PROVIDERS
+            if not any(self._environment.get(key) for key in provider.keys)
+            # With a key the SDK would ignore the profile, and ask another server another way.
+            and not (provider is _ANTHROPIC and _anthropic_profiles(self._environment))
+        }
 
-    def _around_web_proxy(self) -> dict[str, str]:
-        """A company's HTTP_PROXY cannot reach our loopback, and has no business reading prompts."""
-        environment = self._environment
-        if not any(name.lower() in ("http_proxy", "all_proxy") for name in environment):
-            return {}
-        listed = environment.get("no_proxy") or environment.get("NO_PROXY")
-        if listed == "*":
-            return {}
-        hosts = f"{listed},127.0.0.1" if listed else "127.0.0.1"
-        return {"no_proxy": hosts, "NO_PROXY": hosts}
+
+def hooking(given: Mapping[str, str], urls: Mapping[str, str], description: str) -> dict[str, str]:
+    """The command's environment, which tells a hooked process how to get back to `given`."""
+    folder = Path(capturing.__file__).parent
+    node_hook = json.dumps(str(folder / "node/hook.cjs"), ensure_ascii=False)
+    added = {
+        "PYTHONPATH": str(folder / "startup"),
+        "NODE_OPTIONS": f"--require {node_hook}",
+    }
+    replaced = dict(urls)
+    proxies = urllib.request.getproxies()  # On macOS and Windows they may be the system's.
+    if proxies.keys() & {"http", "all"} and proxies.get("no") != "*":
+        # A web proxy cannot reach our loopback, and has no business reading prompts.
+        spellings = [name for name in ("no_proxy", "NO_PROXY") if given.get(name)]
+        added |= dict.fromkeys(spellings or ("no_proxy", "NO_PROXY"), "127.0.0.1")
+        if not any(name.lower().endswith("_proxy") and given[name] for name in given):
+            # Python stops asking the system once any such variable is set.
+            replaced |= {
+                f"{each}_proxy": proxies[each] for each in proxies.keys() & {"http", "https"}
+            }
+    environment = {**given, **replaced, RUN: description}
+    environment |= {SET + name: value for name, value in replaced.items()}
+    environment |= {WAS + name: given[name] for name in replaced if name in given}
+    environment |= {ADDED + name: v for name, v in added.items() if v not in given.get(name, "")}
+    return with_added(environment, added)
+
+
+def _chosen_elsewhere(environment: Mapping[str, str]) -> dict[str, str]:
+    try:
+        text = Path(".env").read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:
+        text = ""
+    assigned = set(re.findall(r"(?m)^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*\S", text))
+    chosen: dict[str, str] = {}
+    for provider in _PROVIDERS:
+        unset = [name for name in provider.endings if not environment.get(name, "").strip()]
+        if assigned.intersection(unset):
+            chosen |= dict.fromkeys(unset, ".env")
+        elif provider is _ANTHROPIC and "ANTHROPIC_BASE_URL" in unset:
+            for profile in _anthropic_profiles(environment):
+                with suppress(OSError, ValueError, AttributeError):
+                    if json.loads(profile.read_bytes()).get("base_url"):
+                        chosen |= dict.fromkeys(unset, str(profile))
+    return chosen
+
+
+def _anthropic_profiles(environment: Mapping[str, str]) -> list[Path]:
+    """All of them, since a program may choose one in its code."""
+    if sys.platform == "win32":
+        default = Path(environment.get("APPDATA", ""), "Anthropic")
+    else:
+        default = Path(environment.get("HOME", ""), ".config", "anthropic")
+    try:
+        return list(Path(environment.get("ANTHROPIC_CONFIG_DIR") or default).glob("configs/*.json"))
+    except OSError:
+        return []

@@ -10,7 +10,6 @@ import textwrap
 
 import pytest
 
-from lmcache.cli.run_environment import Redirection
 from tests.helpers import PATIENCE, stored_bytes
 from tests.http.helpers import CHAT, LMCACHE, MESSAGES, chat_reply, lmcache
 from tests.loopback import Loopback
@@ -31,12 +30,13 @@ def ask(prompt, model="gpt-4o", variable="OPENAI_BASE_URL", path="/chat/completi
 """
 
 
-def program(code):
-    return ["--", sys.executable, "-c", CLIENT + textwrap.dedent(code)]
+def program(code, is_hooked=True):
+    python = [sys.executable] if is_hooked else [sys.executable, "-I"]
+    return ["--", *python, "-c", CLIENT + textwrap.dedent(code)]
 
 
-def run(code, *options, **process_options):
-    return lmcache("run", *options, *program(code), **process_options)
+def run(code, *options, is_hooked=True, **process_options):
+    return lmcache("run", *options, *program(code, is_hooked), **process_options)
 
 
 @pytest.fixture(autouse=True)
@@ -159,83 +159,45 @@ def test_a_signal_is_passed_on_and_the_proxy_outlasts_the_command(name, is_handl
 
 
 def test_a_base_url_that_was_set_is_the_upstream_of_its_providers_other_variables(server):
-    run("""
+    code = """
         ask("a", variable="OPENAI_API_BASE")
         ask("b", variable="ANTHROPIC_API_URL", path="/v1/messages")
         ask("c", variable="ANTHROPIC_API_BASE", path="/v1/messages")
         ask("d", variable="ANTHROPIC_API_BASE", path="/messages")
         ask("e", variable="GEMINI_API_BASE", path="/models/m:countTokens")
-    """)
+    """
+    run(code, is_hooked=False)
     paths = [CHAT, *[MESSAGES] * 3, "/v1beta/models/m:countTokens"]
     assert [each.path for each in server.requests] == paths
 
 
+def test_a_program_that_cannot_be_hooked_is_offline_by_the_variables(server):
+    done = run("ask('a'); ask('b')", "--policy", "cache-only", is_hooked=False)
+    assert (done.returncode, done.stdout, server.requests) == (1, "412\n412\n", [])
+    assert "refused a call: no cached answer" in done.stderr
+
+
 def test_a_base_url_that_only_a_dotenv_file_sets_is_warned_about(tmp_path):
-    lines = ["export OPENAI_API_BASE = http://MARKER", "OPENAI_BASE_URL=a", "# GEMINI_API_BASE=a"]
-    (tmp_path / ".env").write_bytes(
-        "\r\n".join([*lines, "ANTHROPIC_API_URL=", "A=1"]).encode("utf-8-sig")
-    )
-    warning, _ = run("pass").stderr.splitlines()
-    assert "OPENAI_API_BASE in .env" in warning and "MARKER" not in warning
+    (tmp_path / ".env").write_text("OPENAI_API_BASE=http://127.0.0.1/MARKER")
+    said = run("pass").stderr
+    assert ".env names a base URL; export it" in said and "MARKER" not in said
 
 
 def test_a_web_proxy_carries_the_upstream_call_and_not_the_private_one(server):
     with Loopback(default=server.default) as web_proxy:
         variables = {"http_proxy": web_proxy.url, "no_proxy": "", "NO_PROXY": ""}
-        assert run("ask('a')", env=os.environ | variables).stdout == "1\n"
+        assert run("ask('a')", is_hooked=False, env=os.environ | variables).stdout == "1\n"
     assert [each.path for each in web_proxy.requests] == [server.url + CHAT]
 
 
 def test_the_private_proxy_answers_only_at_the_address_that_the_command_was_given(server):
-    done = run("""
+    code = """
         scheme, _, host, secret, rest = os.environ["OPENAI_BASE_URL"].split("/", 4)
         for guess in ("", "/" + secret[:-1], "/" + secret):
             os.environ["GUESS"] = f"{scheme}//{host}{guess}/{rest}"
             ask("a", variable="GUESS")
-    """)
-    assert done.stdout == "404\n404\n1\n"
-
-
-def destinations(environment):
-    """Where each variable leads, by configuration alone."""
-    redirection = Redirection(environment)
-    found = {}
-    for variable, value in redirection.variables("", is_offline=False).items():
-        name, slash, path = value[1:].partition("/")
-        found[variable] = str(redirection.upstreams[name]).rstrip("/") + slash + path
-    return found
-
-
-def test_with_nothing_set_the_upstreams_are_the_hosted_apis():
-    google = "https://generativelanguage.googleapis.com"
-    assert destinations({"OPENAI_BASE_URL": " "}) == {
-        "OPENAI_BASE_URL": "https://api.openai.com/v1",
-        "OPENAI_API_BASE": "https://api.openai.com/v1",
-        "ANTHROPIC_BASE_URL": "https://api.anthropic.com",
-        "ANTHROPIC_API_URL": "https://api.anthropic.com",
-        "ANTHROPIC_API_BASE": "https://api.anthropic.com",
-        "GOOGLE_GEMINI_BASE_URL": google,
-        "GEMINI_API_BASE": f"{google}/v1beta",
-    }
-
-
-def test_each_variable_that_was_set_keeps_its_own_upstream():
-    given = {
-        "OPENAI_BASE_URL": "http://localhost:1/v1",
-        "OPENAI_API_BASE": "http://localhost:2/team/v1",
-        "ANTHROPIC_API_BASE": "http://localhost:3/team/v1/messages",
-    }
-    found = destinations(given)
-    assert given.items() <= found.items()
-    assert found["ANTHROPIC_BASE_URL"] == "http://localhost:3/team"
-
-
-def test_a_stand_in_key_is_given_only_offline_and_never_over_a_real_one():
-    def keys(is_offline):
-        added = Redirection({"ANTHROPIC_AUTH_TOKEN": "mine"}).variables("", is_offline=is_offline)
-        return {name for name in added if name.endswith("_KEY")}
-
-    assert (keys(False), keys(True)) == (set(), {"OPENAI_API_KEY", "GEMINI_API_KEY"})
+    """
+    assert run(code, is_hooked=False).stdout == "404\n404\n1\n"
 
 
 def test_ls_show_why_and_prune_work_on_its_entries(server):

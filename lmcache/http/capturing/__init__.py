@@ -1,0 +1,1 @@
+"""Catching the model calls of clients that know nothing of the cache."""

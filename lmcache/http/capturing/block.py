@@ -1,0 +1,62 @@
+"""`capture`: a block in which this process's model calls are cached, whatever makes them."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+from lmcache.cache.engine.engine import OnError, Repeats
+from lmcache.cache.policy import LmCachePolicy
+from lmcache.cache.report import Report
+from lmcache.cache.store import LmCacheStore
+from lmcache.http.transport import CachingTransport  # First: it names a missing extra.
+
+# isort: split
+from lmcache.http.capturing.catcher import Catcher
+from lmcache.runtime.budget import Budget
+from lmcache.stores.disk import PathLike
+from lmcache.wire.prices import Price
+
+
+class Capture:
+    """The run that `capture` gives. It can still be asked when the block has ended."""
+
+    def __init__(self, transport: CachingTransport) -> None:
+        self._transport = transport
+
+    @property
+    def store(self) -> LmCacheStore:
+        return self._transport.store
+
+    def report(self) -> Report:
+        """What the calls in the block have spent and saved so far."""
+        return self._transport.report()
+
+
+@contextmanager
+def capture(
+    store: LmCacheStore | PathLike | None = None,
+    policy: LmCachePolicy | str | None = None,
+    *,
+    on_error: OnError = "warn",
+    namespace: str = "",
+    repeats: Repeats = "distinct",
+    ignore_headers: Iterable[str] = (),
+    budget: Budget | None = None,
+    prices: Mapping[str, Price] | None = None,
+) -> Iterator[Capture]:
+    """Caches the model calls that any thread or task of this process makes during the block.
+
+    They are caught in httpx2, httpx, requests, aiohttp, botocore and urllib, whenever the client
+    was made. The options are those of `CachingTransport`.
+    """
+    transport = CachingTransport(
+        store,
+        policy,
+        on_error=on_error,
+        namespace=namespace,
+        repeats=repeats,
+        ignore_headers=ignore_headers,
+        budget=budget,
+        prices=prices,
+    )
+    with Catcher(transport):
+        yield Capture(transport)

@@ -1,0 +1,194 @@
+"""Hands the calls that the hooks catch to a `CachingTransport`."""
+
+import re
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+
+import httpx2
+
+from lmcache.http.capturing.hooks import calls
+from lmcache.http.capturing.hooks.calls import Call, Reply
+from lmcache.http.capturing.hooks.targets import Targets
+from lmcache.http.links import UPSTREAM
+from lmcache.http.question import HttpQuestion
+from lmcache.http.replies import REFUSAL
+from lmcache.http.transport import CachingTransport
+
+# Two servers on Unix sockets may have one URL, so this header is keyed. It is not sent.
+_SOCKET = "lmcache-unix-socket"
+_VIA = ("via", "1.1 lmcache")
+_SIGNED = re.compile(r"SignedHeaders=([^,\s]+)")
+
+
+class Bridge:
+    """Answers caught calls from `transport`, and tells `on_refusal` of each that it refuses."""
+
+    def __init__(
+        self, transport: CachingTransport, targets: Targets, on_refusal: Callable[[str], None]
+    ) -> None:
+        self.transport = transport
+        self.targets = targets
+        self._on_refusal = on_refusal
+
+    async def answer(self, call: Call, send: "calls.Send") -> Reply | None:
+        """None if the client is to send the call itself, just as it is."""
+        upstream = _Upstream(call, send)
+        request = _request_for(call, upstream)
+        if call.body is None or not _is_call(request):
+            if not self.targets.is_model_host(call.url):
+                return None
+            # The cache only counts it, or refuses it.
+            upstream.is_only_asking = True
+        with upstream.errors_for_caller():
+            if call.blocks:
+                response = self.transport.handle_request(request)
+            else:
+                response = await self.transport.handle_async_request(request)
+        reply = _reply_for(response, upstream)
+        if message := response.extensions.get(REFUSAL):
+            self._on_refusal(message)
+        elif upstream.is_only_asking:
+            await reply.close()
+            return None
+        return reply
+
+
+def _is_call(request: httpx2.Request) -> bool:
+    """False for a request to some other service, whose path only ends as a model call's does."""
+    question = HttpQuestion(request, ())
+    if question.api:
+        question.read_body(request.content)
+    return question.api is not None
+
+
+def _request_for(call: Call, upstream: "_Upstream") -> httpx2.Request:
+    # A body that was read has no need of chunks.
+    headers = [each for each in call.headers if each[0].lower() != "transfer-encoding"]
+    if call.unix_socket:
+        headers.append((_SOCKET, str(call.unix_socket)))
+    if call.is_handled:
+        headers.append(_VIA)
+    timeout = httpx2.Timeout(None, read=call.read_timeout).as_dict()
+    request = httpx2.Request(
+        call.method,
+        re.sub("^ws", "http", call.url),
+        headers=calls.as_bytes(headers),
+        stream=httpx2.ByteStream(call.body or b""),
+        extensions={UPSTREAM: upstream, "timeout": timeout},
+    )
+    request.read()
+    return request
+
+
+def _reply_for(response: httpx2.Response, upstream: "_Upstream") -> Reply:
+    stream = response.stream
+    headers = calls.as_text(response.headers.raw)
+    if upstream.call.blocks:
+        assert isinstance(stream, httpx2.SyncByteStream)
+
+        def chunks() -> Iterator[bytes]:
+            with upstream.errors_for_caller():
+                yield from stream
+
+        return calls.blocking_reply(response.status_code, headers, chunks(), stream.close)
+    assert isinstance(stream, httpx2.AsyncByteStream)
+    body = aiter(stream)
+
+    async def read() -> bytes | None:
+        with upstream.errors_for_caller():
+            return await anext(body, None)
+
+    return Reply(response.status_code, headers, read, stream.aclose)
+
+
+class _ClientError(httpx2.TransportError):
+    """Carries a client library's own error through the transport. Its words may hold a secret."""
+
+    def __init__(self, error: Exception, upstream: "_Upstream") -> None:
+        super().__init__(type(error).__name__)
+        self.error = error
+        self.upstream = upstream
+
+
+class _Upstream(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
+    """Carries one call by the connection of the client that made it."""
+
+    def __init__(self, call: Call, send: "calls.Send") -> None:
+        self.call = call
+        self.is_only_asking = False
+        self._send = send
+
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        return calls.drive(self.handle_async_request(request))
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        if self.is_only_asking:
+            return httpx2.Response(204, stream=httpx2.ByteStream(b""))
+        body = request.read()
+        live = self.call._replace(
+            headers=self._headers(request, len(body)),
+            body=body,
+            read_timeout=request.extensions.get("timeout", {}).get("read"),
+        )
+        with self.errors_for_transport():
+            reply = await self._send(live)
+        headers = calls.as_bytes(reply.headers)
+        return httpx2.Response(reply.status, headers=headers, stream=_Body(reply, self))
+
+    def _headers(self, request: httpx2.Request, size: int) -> "calls.Headers":
+        """The transport's, but those that the client has signed stay as they were."""
+        signature = _SIGNED.search(request.headers.get("authorization", ""))
+        signed = set(signature[1].split(";") if signature else ())
+        given = self.call.headers
+        dropped = signed | {_SOCKET, "content-length"}
+        headers = [h for h in calls.as_text(request.headers.raw) if h[0].lower() not in dropped]
+        if self.call.is_handled and _VIA in headers:
+            headers.remove(_VIA)
+        headers += [h for h in given if h[0].lower() in signed - {"content-length"}]
+        if size or request.method != "GET":
+            headers.append(("Content-Length", str(size)))
+        return headers
+
+    @contextmanager
+    def errors_for_transport(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise _ClientError(error, self) from None
+
+    @contextmanager
+    def errors_for_caller(self) -> Iterator[None]:
+        try:
+            yield
+        except _ClientError as carried:
+            # A call that waited for another's may be in another library.
+            error = carried.error if carried.upstream is self else calls.Broken(str(carried))
+        except httpx2.TimeoutException:
+            error = calls.TimedOut()
+        except httpx2.RequestError as broken:
+            error = calls.Broken(str(broken))
+        else:
+            return
+        raise error from error.__cause__
+
+
+class _Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+    def __init__(self, reply: Reply, upstream: _Upstream) -> None:
+        self._reply = reply
+        self._upstream = upstream
+
+    def __iter__(self) -> Iterator[bytes]:
+        with self._upstream.errors_for_transport():
+            while (chunk := calls.drive(self._reply.read())) is not None:
+                yield chunk
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with self._upstream.errors_for_transport():
+            while (chunk := await self._reply.read()) is not None:
+                yield chunk
+
+    def close(self) -> None:
+        calls.drive(self._reply.close())
+
+    async def aclose(self) -> None:
+        await self._reply.close()

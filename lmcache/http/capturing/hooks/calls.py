@@ -1,0 +1,144 @@
+"""A caught call and its reply, in no library's terms, and their way through the caches.
+
+All is written once, as coroutines. Those of a call that blocks never suspend, and `drive` runs
+them with no event loop.
+"""
+
+from __future__ import annotations
+
+import sys
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+
+from . import patches
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+
+    Headers = list[tuple[str, str]]
+    Send = Callable[["Call"], Awaitable["Reply"]]
+    Hooks = list[tuple[type, str, object]]
+
+T = TypeVar("T")
+
+# How much of a request a cache wants to see.
+NOTHING, HEAD, BODY = 0, 1, 2
+
+_is_sending: ContextVar[bool] = ContextVar("lmcache_is_sending", default=False)
+
+
+class Call(NamedTuple):
+    method: str
+    url: str
+    headers: Headers
+    body: bytes | None  # None if it was left unread, as an upload is.
+    read_timeout: float | None
+    blocks: bool
+    unix_socket: str | None = None
+    is_handled: bool = False  # A cache further out is sending it.
+
+
+class Reply(NamedTuple):
+    """`read` gives the next piece of the body, decompressed, and None at its end."""
+
+    status: int
+    headers: Headers
+    read: Callable[[], Awaitable[bytes | None]]
+    close: Callable[[], Awaitable[None]]
+
+
+class TimedOut(Exception):
+    """The caller's read timeout has passed. Each hook raises its library's own error for it."""
+
+
+class Broken(Exception):
+    """The call failed, though not in the client's own library."""
+
+
+class Cache(Protocol):
+    def wants(self, method: str, url: str) -> int: ...
+
+    async def answer(self, call: Call, send: Send) -> Reply | None:
+        """None leaves the call to its client. `send` makes it live, on the client's connection."""
+
+    def cannot_hook(self, library: str) -> None:
+        """Warns once, or raises if the cache is offline."""
+
+
+def wanted(method: str, url: str) -> int:
+    if _is_sending.get():
+        return NOTHING
+    return max((cache.wants(method, url) for cache in patches.caches), default=NOTHING)
+
+
+@contextmanager
+def sending() -> Iterator[None]:
+    """Surrounds a live call, so that a library below the one that caught it leaves it alone."""
+    token = _is_sending.set(True)
+    try:
+        yield
+    finally:
+        _is_sending.reset(token)
+
+
+async def ask(call: Call, send: Send) -> Reply | None:
+    caches = [cache for cache in patches.caches if cache.wants(call.method, call.url)]
+    remote = sys.modules.get("lmcache.lm.remote")  # The program's own lmcache, if it uses one.
+    is_handled = bool(remote and remote.dispatch.get())
+    return await _ask(caches, call._replace(is_handled=is_handled), send)
+
+
+async def _ask(caches: Sequence[Cache], call: Call, send: Send) -> Reply | None:
+    """The innermost cache answers. What it sends is still under the others' policy and budget."""
+    if not caches:
+        return None
+
+    async def send_on(live: Call) -> Reply:
+        return await _ask(caches[:-1], live._replace(is_handled=True), send) or await send(live)
+
+    return await caches[-1].answer(call, send_on) or await _ask(caches[:-1], call, send)
+
+
+def drive(work: Coroutine[Any, Any, T] | Awaitable[T]) -> T:
+    try:
+        next(work.__await__())
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    raise RuntimeError("a blocking call tried to wait on an event loop")
+
+
+def blocking_reply(
+    status: int, headers: Headers, chunks: Iterator[bytes], close: Callable[[], object]
+) -> Reply:
+    async def read() -> bytes | None:
+        return next(chunks, None)
+
+    async def aclose() -> None:
+        close()
+
+    return Reply(status, headers, read, aclose)
+
+
+def as_text(headers: Iterable[tuple[Any, Any]]) -> Headers:
+    def text(value: object) -> str:
+        return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+    return [(text(name), text(value)) for name, value in headers]
+
+
+def as_bytes(headers: Headers) -> list[tuple[bytes, bytes]]:
+    def encoded(text: str) -> bytes:
+        return text.encode("latin-1" if max(text, default="") < "\u0100" else "utf-8")
+
+    return [(encoded(name), encoded(value)) for name, value in headers]
+
+
+def decompressed(headers: Iterable[tuple[Any, Any]]) -> Headers:
+    """A reply's headers, for a body that its library has taken out of its coding."""
+    dropped = {"transfer-encoding"}
+    found = as_text(headers)
+    if any(name.lower() == "content-encoding" for name, _ in found):
+        dropped |= {"content-encoding", "content-length"}
+    return [(name, value) for name, value in found if name.lower() not in dropped]

@@ -1,0 +1,37 @@
+"""Hooks a process under `lmcache run`. What a call needs is imported when one comes."""
+
+from __future__ import annotations
+
+import os
+
+from . import environment, patches
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .calls import Call, Reply, Send
+    from .run import Run
+
+
+class _LazyRun:
+    def __init__(self, description: str) -> None:
+        self._description = description
+
+    def opened(self) -> Run:
+        from .run import run_of
+
+        return run_of(self._description)
+
+    def wants(self, method: str, url: str) -> int:
+        return self.opened().wants(method, url)
+
+    async def answer(self, call: Call, send: Send) -> Reply | None:
+        return await self.opened().answer(call, send)
+
+    def cannot_hook(self, library: str) -> None:
+        self.opened().cannot_hook(library)
+
+
+def start() -> None:
+    run = _LazyRun(os.environ[environment.RUN])
+    environment.hide()
+    patches.add(run)
