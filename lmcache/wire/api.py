@@ -1,8 +1,9 @@
 """What lmcache needs to know of an API. Each module of `wire/apis/` answers it for one."""
 
+import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import ClassVar, NamedTuple
 
 from lmcache.wire.conversation import Piece, Turn, answers
@@ -42,6 +43,8 @@ class Api(ABC):
     """The names under which a reply gives its finish reasons."""
     echo_fields: ClassVar[tuple[str, ...]] = ()
     """The fields of a request that its reply repeats, secrets and all."""
+    can_be_masked: ClassVar[bool] = True
+    """False if a reply is made from the request's exact text, as a vector is."""
 
     # The request.
 
@@ -106,11 +109,26 @@ class Api(ABC):
         framing = self.framing()
         return [*framing.feed(body.encode(errors="replace")), *framing.feed(b"")]
 
-    def answers(self, body: str) -> list[Turn]:
-        """What a stored reply says, plain or streamed: a turn for each choice."""
+    def documents(self, body: str) -> list[Json]:
+        """A stored reply, or each of its events. One that is not a JSON object is empty."""
         frames = self.frames(body)
         texts = [body] if frames is None else [frame.data for frame in frames]
-        documents = filter(None, map(read_object, texts))
+        return [read_object(text) or {} for text in texts]
+
+    def with_documents(self, body: str, changed: Mapping[int, Json]) -> str:
+        """A stored reply with some of its `documents` replaced. The rest keep their bytes."""
+        texts = {at: json.dumps(each, separators=(",", ":")) for at, each in changed.items()}
+        if (frames := self.frames(body)) is None:
+            return texts.get(0, body)
+        data, pieces, start = body.encode(errors="replace"), [], 0
+        for at, (name, _, end) in enumerate(frames):
+            pieces.append(self.framing.encode(name, texts[at]) if at in texts else data[start:end])
+            start = end
+        return b"".join([*pieces, data[start:]]).decode()
+
+    def answers(self, body: str) -> list[Turn]:
+        """What a stored reply says, plain or streamed: a turn for each choice."""
+        documents = filter(None, self.documents(body))
         return answers([piece for document in documents for piece in self.pieces(document)])
 
     def is_answer(self, request_body: Json, body: str) -> bool:

@@ -25,6 +25,7 @@ class Embeddings(Api):
     endings = ("/embeddings",)
     reader = EmbeddingsReader
     turns_field = "input"
+    can_be_masked = False
 
     def is_call(self, body: Json) -> bool:
         return "input" in body
