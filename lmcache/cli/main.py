@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from lmcache.cache.errors import LmCacheError
-from lmcache.cli import looking, moving, removing, run, serve, stats
+from lmcache.cli import diff, looking, moving, removing, run, runs, serve, stats
 from lmcache.cli.options import StoreOption
 from lmcache.lm.errors import LmError
 from lmcache.support.text import printable
@@ -26,6 +26,8 @@ for _command in (
     looking.ls,
     looking.show,
     looking.why,
+    runs.runs,
+    diff.diff,
     removing.rm,
     removing.prune,
     removing.clear,

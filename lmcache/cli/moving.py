@@ -15,6 +15,8 @@ from lmcache.cache.backend import catalog_of
 from lmcache.cli import terminal
 from lmcache.cli.opening import opened
 from lmcache.cli.options import JsonOption, StoreOption
+from lmcache.cli.runs import opened_for_runs
+from lmcache.runs.folder import find_run
 from lmcache.stores.open import url_scheme
 from lmcache.support import units
 
@@ -27,23 +29,33 @@ def export(
     file: Annotated[
         str, typer.Argument(metavar="[FILE]", help="Where to write, or - for standard output.")
     ] = "-",
+    run: Annotated[
+        str | None,
+        typer.Option("--run", metavar="RUN", help="Only this run, and the answers that it needs."),
+    ] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write every entry as JSON Lines."""
+    """Write every entry, or one run, as JSON Lines."""
     is_piped = file == "-"
     if is_piped and sys.stdout.isatty():
         raise ValueError("give a file to export to, such as cache.jsonl, or redirect the output")
     if url_scheme(file) or file.lower().endswith((".sqlite", ".sqlite3", ".db")):
         raise ValueError("an export is a file such as cache.jsonl; lmcache copy fills a store")
+    found = None if run is None else find_run(run)
     with (
         nullcontext() if is_piped else _unwinding_on_signals(),
-        opened(store) as cache,
+        opened_for_runs(store, found) if found else opened(store) as cache,
         terminal.progress_bar("exporting") as progress,
     ):
         target = sys.stdout.buffer if is_piped else file
-        done = asyncio.run(manage.export_entries(cache, target, progress=progress))
-    _report(done, "exported", as_json, terminal.note if is_piped else terminal.say)
+        if found:
+            done = asyncio.run(manage.export_run(found, target, store=cache, progress=progress))
+        else:
+            assert cache
+            done = asyncio.run(manage.export_entries(cache, target, progress=progress))
+    verb = f"exported the run {found.name} ({found.id[:8]}) and" if found else "exported"
+    _report(done, verb, as_json, terminal.note if is_piped else terminal.say)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from lmcache.manage.comparing import diff
 from lmcache.manage.counting import Stats, StatsGroup, Verification, stats, verify
 from lmcache.manage.history import Run, RunList, open_run_store, read_answers, runs
 from lmcache.manage.removal import Removal, clear, prune, remove
+from lmcache.manage.run_export import export_run
 from lmcache.manage.transfer import Transfer, copy, export_entries, import_entries
 from lmcache.runs.compare.result import CallPair, Cause, RunDiff
 from lmcache.runs.reading import RunSummary
@@ -31,6 +32,7 @@ __all__ = [
     "copy",
     "diff",
     "export_entries",
+    "export_run",
     "import_entries",
     "list_entries",
     "open_run_store",

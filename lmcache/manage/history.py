@@ -1,6 +1,5 @@
 """The runs that are on record, their calls, and the answers that those got."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -19,6 +18,8 @@ from lmcache.stores.base import BaseStore
 from lmcache.stores.disk import PathLike
 from lmcache.stores.exported import ExportedLmCache
 from lmcache.stores.open import open_store
+from lmcache.support.waiting import result_of
+from lmcache.support.workers import in_thread
 
 RunName = PathLike | RunSummary
 
@@ -55,8 +56,8 @@ async def runs(run: RunName | None = None) -> RunList | Run:
     `run` is an id or its prefix, a name, `last`, `last~N`, a run_dir or an exported file.
     """
     if run is None:
-        return await asyncio.to_thread(_list)
-    return await asyncio.to_thread(_read, run)
+        return await result_of(in_thread(_list))
+    return await result_of(in_thread(_read, run))
 
 
 def _list() -> RunList:
@@ -93,7 +94,7 @@ def _totals_by(
 
 def open_run_store(run: RunSummary) -> BaseStore:
     """The store that a run used. A record does not have a server's password."""
-    if run.is_exported or run.store.endswith(".jsonl"):
+    if run.is_exported:
         return ExportedLmCache(Path(run.store))
     return open_store(run.store)
 

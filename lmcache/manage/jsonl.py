@@ -15,7 +15,8 @@ from lmcache.cache.errors import DamagedEntryError, NewerEntryError
 
 File = str | os.PathLike[str] | IO[bytes]
 
-_is_opening = re.compile(rb'{"version":[0-9]+,"key":"[0-9a-f]{64}"').match
+_is_opening = re.compile(rb'{"version":[0-9]+,("key":"[0-9a-f]{64}"|"totals":{"calls")').match
+_is_of_a_run = re.compile(r'{\s*("version":\s*1,\s*"totals"|"status"|"kept"):.*}').fullmatch
 
 
 @contextmanager
@@ -72,12 +73,12 @@ class Reader:
         self._start = self._text.tell()
 
     def entries(self) -> Iterator[LmCacheEntry]:
-        """Raises ValueError at the first line that is no entry."""
+        """Raises ValueError at the first line that is no entry, and no part of an exported run."""
         self._text.seek(self._start)
         try:
             for number, line in enumerate(iter(self._text.readline, ""), 1):
                 # Joining two files leaves the second's byte-order mark at the start of a line.
-                if line := line.removeprefix("\ufeff").strip():
+                if (line := line.removeprefix("\ufeff").strip()) and not _is_of_a_run(line):
                     yield self._parse(number, line)
         except UnicodeDecodeError:
             raise ValueError(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from itertools import accumulate
 from math import inf
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from lmcache.cache.backend import catalog_of
 from lmcache.cache.backend.catalog import Catalog, Filter
@@ -17,6 +17,7 @@ from lmcache.lm.cost import Cost
 from lmcache.manage.browse import check_count, seconds_in, whole_key
 from lmcache.manage.progress import Progress
 from lmcache.runs.folder import keys_of_named_runs, last_uses
+from lmcache.runs.kept import forget
 from lmcache.support.waiting import result_of
 from lmcache.support.workers import in_thread
 
@@ -51,13 +52,17 @@ class Bounds(NamedTuple):
 
 @dataclass
 class Plan:
-    """The entries to remove, each with its row, or None if it is too damaged to have one."""
+    """The entries to remove, each with its row, or None if it is too damaged to have one.
 
+    `forgets` says which of the answers that are kept for replays go too.
+    """
+
+    store: LmCacheStore
     catalog: Catalog
     going: dict[LmCacheKey, Row | None]
     entries: int
     newer: list[LmCacheKey]
-    is_bare_prune: bool = False
+    forgets: Literal["none", "theirs", "all"]
 
     def removal(self) -> Removal:
         rows, now = [row for row in self.going.values() if row], time.time()
@@ -86,6 +91,8 @@ class Plan:
             if progress:
                 progress(start + len(batch), len(keys))
         await self.catalog.compact()
+        if self.forgets != "none":
+            await forget(self.store, None if self.forgets == "all" else self.going)
         return self.removal()
 
 
@@ -95,6 +102,7 @@ async def remove(store: LmCacheStore, *keys: str) -> list[LmCacheKey]:
     whole = list(dict.fromkeys([await whole_key(catalog, key) for key in keys]))
     await catalog.delete(whole)
     await catalog.compact()
+    await forget(store, whole)
     return whole
 
 
@@ -170,11 +178,12 @@ async def plan_prune(store: LmCacheStore, pool: Filter, bounds: Bounds) -> Plan:
     staying = max(fitting, len(spared))
     going = zip(ranked[staying:], sizes[staying:], strict=True)
     return Plan(
+        store,
         catalog,
         {row.key: row._replace(size=size) for row, size in going},
         entries=len(rows) + len(unreadable),
         newer=[key for key, _, fault in unreadable if isinstance(fault, NewerEntryError)],
-        is_bare_prune=is_bare,
+        forgets="none" if is_bare else "theirs",
     )
 
 
@@ -183,10 +192,12 @@ async def plan_clear(store: LmCacheStore) -> Plan:
     rows, unreadable = await catalog.inventory()
     sized = zip(rows, await catalog.sizes(rows), strict=True)
     plan = Plan(
+        store,
         catalog,
         {row.key: row._replace(size=size) for row, size in sized},
         entries=len(rows) + len(unreadable),
         newer=[],
+        forgets="all",
     )
     for key, _, fault in unreadable:
         if isinstance(fault, NewerEntryError):

@@ -50,8 +50,8 @@ class RecordedCall:
     """
 
     number: int = 0
-    key: _Key | None = None
     status: CallStatus
+    key: _Key | None = None
     reason: str | None = None
     error: str | None = None
     answer: Annotated[str, Field(pattern="^[0-9a-f]{1,16}$")] | None = None
@@ -68,6 +68,10 @@ class RecordedCall:
     answered: _Seconds
     paid: Figures = NO_COST
     spared: Figures = NO_COST
+
+    @property
+    def was_stored(self) -> bool:
+        return self.status == "hit" or (self.status in ("miss", "refreshed") and not self.reason)
 
     @property
     def spent(self) -> Cost:

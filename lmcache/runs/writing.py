@@ -37,7 +37,7 @@ def header_line(header: Header, totals: Checkpoint | None = None) -> bytes:
     run = {name: vars(header)[name] for name in Header.__dataclass_fields__}
     run["started"] = header.started.isoformat()
     ending = _checkpoint_data(totals) if totals else {}
-    return jsontext.dump({"version": RECORD_VERSION, "run": run, **ending}) + b"\n"
+    return jsontext.dump({"version": RECORD_VERSION, **ending, "run": run}) + b"\n"
 
 
 def call_line(call: RecordedCall) -> bytes:

@@ -21,6 +21,18 @@ _opening = re.compile(
     % (BOM_UTF8, KEY_PATTERN.encode())
 ).match
 
+_is_exports_opening = re.compile(rb'\s*{\s*"version":\s*[0-9]+,\s*"(key|totals)":').match
+
+
+def is_export(path: Path) -> bool:
+    try:
+        if not path.is_file():  # A pipe would block.
+            return False
+        with path.open("rb") as file:
+            return bool(_is_exports_opening(file.read(100).removeprefix(BOM_UTF8)))
+    except OSError:
+        return False
+
 
 class ExportedLmCache(BaseStore):
     """The entries of an export, or with `kept` the other answers that an exported run has."""

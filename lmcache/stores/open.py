@@ -9,6 +9,7 @@ from typing import TypedDict, Unpack
 
 from lmcache.stores.base import BaseStore
 from lmcache.stores.disk import PathLike, absolute
+from lmcache.stores.exported import ExportedLmCache, is_export
 from lmcache.stores.json.store import JsonShardLmCache
 from lmcache.stores.memory import InMemoryLmCache
 from lmcache.stores.sqlite.store import SqliteLmCache
@@ -40,7 +41,7 @@ def open_store(location: PathLike, **options: Unpack[StoreOptions]) -> BaseStore
     """`memory:`, a `.sqlite` or `.db` file, a folder of JSON shards, or a `redis://` URL.
 
     A file or folder keeps everything unless the options say otherwise. Nothing is created until a
-    write.
+    write. An export opens too, to be read only.
     """
     if isinstance(location, str):
         if location in ("memory:", "memory://", ":memory:"):
@@ -59,6 +60,8 @@ def open_store(location: PathLike, **options: Unpack[StoreOptions]) -> BaseStore
         if is_folder:
             raise ValueError(f"{path} is a folder with a database's name; {_CHOICES}")
         return SqliteLmCache(path, **options)
+    if is_folder is False and is_export(path):
+        return ExportedLmCache(path)
     if is_folder is False or (is_folder is None and suffix in _OTHER_FILE_SUFFIXES):
         raise ValueError(f"{path} is not a store; {_CHOICES}")
     return JsonShardLmCache(path, **(StoreOptions(ttl=None, max_bytes=None) | options))

@@ -1,0 +1,225 @@
+"""`lmcache diff`."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from lmcache import manage
+from lmcache.cache.explain.diff import Change
+from lmcache.cache.explain.diff_text import describe
+from lmcache.cli import terminal
+from lmcache.cli.options import JsonOption, StoreOption
+from lmcache.cli.runs import RUN_HELP, opened_for_runs, started, summary_data
+from lmcache.cli.table import table
+from lmcache.runs import wording
+from lmcache.runs.folder import find_run
+from lmcache.runs.wording import count_of
+
+_CAUSES_SHOWN = 4
+_ANSWERS_SHOWN = 15
+_TEXTS_SHOWN = 4
+_VERDICTS_SHOWN = 4
+_NO_FIELDS = ("answer", "last line", "outcome")
+_LABELS_SHOWN = 3
+_MARGIN = " " * 7
+
+
+def diff(
+    before: Annotated[str, typer.Argument(metavar="[BEFORE]", help=RUN_HELP)] = "last~1",
+    after: Annotated[str, typer.Argument(metavar="[AFTER]", help="Another run.")] = "last",
+    show_all: Annotated[
+        bool, typer.Option("--all", help="Read and list every change, however many there are.")
+    ] = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say what changed between two runs, why, and what each cost."""
+    old, new = find_run(before), find_run(after)
+    with opened_for_runs(store, old, new) as cache:
+        found = asyncio.run(manage.diff(old, new, store=cache, read_all=show_all))
+    if as_json:
+        print(terminal.to_json(_as_data(found)))
+        return
+    terminal.say(_headline(found))
+    terminal.say(*_section("Why", _why(found, None if show_all else _CAUSES_SHOWN)))
+    terminal.say(*_section("Cost", _costs(found)), "")
+    terminal.say(*_section("Runs", _runs(found)), *_section("Calls", _counts(found)))
+    if found.changed_answers:
+        terminal.say("", *_answers(found.changed_answers, None if show_all else _ANSWERS_SHOWN))
+
+
+def _section(heading: str, lines: Iterator[str]) -> Iterator[str]:
+    for number, line in enumerate(lines):
+        yield (_MARGIN if number else f"{heading}:".ljust(len(_MARGIN))) + line
+
+
+def _headline(found: manage.RunDiff) -> str:
+    others = found.asked_otherwise + len(found.added) + found.uncompared
+    calls, changed = found.same + found.another_answer + others, len(found.changed_answers)
+    news = {
+        f"{found.asked_otherwise + found.uncompared:,} of {count_of(calls, 'call')} asked "
+        "something else": found.asked_otherwise + found.uncompared,
+        f"{count_of(len(found.added), 'call')} added": found.added,
+        f"{count_of(len(found.dropped), 'call')} dropped": found.dropped,
+    }
+    if not (changed or any(news.values())):
+        return f"Nothing changed: the same {count_of(calls, 'call')} got the same answers."
+    least = "at least " * bool(found.uncompared)
+    opening = f"{least}{count_of(changed, 'answer')} changed"
+    fields = Counter(each.path for pair in found.changed_answers for each in pair.verdicts)
+    for field, count in fields.most_common(1):
+        if count < changed and field not in _NO_FIELDS:
+            opening += f", {count:,} of them in `{terminal.fit(field, 30).rstrip()}`"
+    if not changed:
+        opening = "No change is known in the answers" if found.uncompared else "No answer changed"
+    said = "; ".join([opening, *(line for line, is_news in news.items() if is_news)])
+    return f"{said[0].upper()}{said[1:]}."
+
+
+def _why(found: manage.RunDiff, most: int | None) -> Iterator[str]:
+    for cause in found.causes[:most]:
+        yield str(cause)
+        if example := cause.example:
+            label = cause.pairs[0].label
+            is_one_of_many = len(cause.pairs) > 1 and "`" not in cause.what
+            if is_one_of_many:
+                yield f"  such as {f'{label}, ' if label else ''}at {example.path}"
+            if example.before:
+                yield f"  - {example.before}"
+                yield f"  + {example.after}{f' ({example.note})' if example.note else ''}"
+        if cause.suggestion:
+            yield from (f"  {line}" for line in cause.suggestion.split("\n"))
+    if most and (rest := found.causes[most:]):
+        calls = count_of(sum(len(cause.pairs) for cause in rest), "call")
+        yield f"{calls} with {count_of(len(rest), 'other cause')}; --all lists them"
+    again = [pair for pair in found.changed_answers if pair.kind == "answer"]
+    for (role, how), count in Counter((p.after.role, _how(p)) for p in again).most_common(most):
+        yield f"{count_of(count, f'{role} call' if role else 'call')}: the same request, {how}"
+    if found.uncompared:
+        why = "their requests are gone" if found.is_complete else "--all reads them too"
+        yield f"{count_of(found.uncompared, 'call')} with no label could not be paired: {why}"
+    elif not found.is_complete:
+        yield "(not every changed call was read; --all reads them)"
+
+
+def _how(pair: manage.CallPair) -> str:
+    before, after = pair.before, pair.after
+    if before.error or after.error:
+        return "which failed" if after.error else "which had failed"
+    if before.key != after.key:
+        return "given another of its samples"
+    if after.status == "hit":
+        return "but the store had another answer"
+    why = {"refreshed": "policy refresh", "miss": "it was not in the store"}.get(after.status)
+    return f"asked anew ({why or after.reason})"
+
+
+def _costs(found: manage.RunDiff) -> Iterator[str]:
+    for side, run in (("before", found.before), ("after", found.after)):
+        totals = run.totals
+        live = totals.spent.llm_calls
+        paid = f"{wording.spent(totals)} for {count_of(live, 'live call')}" if live else "nothing"
+        saved = f"; {count_of(totals.hits, 'hit')} saved {wording.saved(totals)}"
+        yield f"{side:<8}{paid}{saved if totals.hits else ''}"
+
+
+def _runs(found: manage.RunDiff) -> Iterator[str]:
+    for side, run in (("before", found.before), ("after", found.after)):
+        facts = [run.id[:8], started(run), run.commit and f"commit {run.commit[:7]}"]
+        facts += [run.replay_of and "a replay", None if run.ended else run.state]
+        facts += [f"{run.left_out:,} calls not recorded" if run.left_out else None]
+        yield f"{side:<8}{terminal.fit(run.name, 60).rstrip()} ({', '.join(filter(None, facts))})"
+
+
+def _counts(found: manage.RunDiff) -> Iterator[str]:
+    counts = {
+        "got another answer": found.another_answer,
+        "asked something else": found.asked_otherwise,
+        "not paired": found.uncompared,
+    }
+    yield ", ".join([f"{found.same:,} the same", *(f"{n:,} {k}" for k, n in counts.items() if n)])
+    for what, calls in (("added", found.added), ("dropped", found.dropped)):
+        if calls:
+            yield f"{len(calls):,} {what}: {_described(calls)}"
+
+
+def _described(calls: Sequence[manage.RecordedCall]) -> str:
+    roles = Counter(call.role or call.model for call in calls)
+    labels = list(dict.fromkeys(call.label for call in calls if call.label))
+    said = _first_few([f"{count:,} {role}" for role, count in roles.most_common()])
+    return f"{said}, for {_first_few(labels)}" if labels else said
+
+
+def _first_few(names: list[str]) -> str:
+    more = f" and {len(names) - _LABELS_SHOWN:,} more" if len(names) > _LABELS_SHOWN else ""
+    return ", ".join(terminal.fit(name, 30).rstrip() for name in names[:_LABELS_SHOWN]) + more
+
+
+def _answers(changed: Sequence[manage.CallPair], most: int | None) -> Iterator[str]:
+    """Those with a short verdict come first: they are what a reader is looking for."""
+    ranked = sorted(changed, key=lambda pair: not pair.verdicts)
+    verdicts = Counter((p.after.role, str(each)) for p in changed for each in p.verdicts)
+    yield "Changed answers:"
+    for (role, verdict), count in verdicts.most_common(_VERDICTS_SHOWN):
+        if count > 1:
+            yield f"  {count_of(count, f'{role} answer' if role else 'answer')} with {verdict}"
+    if max(verdicts.values(), default=0) > 1:
+        yield ""
+    brief = sum(bool(pair.verdicts) for pair in changed)
+    shown = ranked[: most and min(most, brief + _TEXTS_SHOWN)]
+    names = [(p.label or f"call {p.after.number}", p.after.role or "") for p in shown]
+    for name, pair in zip(table(names, 2, 0, terminal.width() // 3), shown, strict=True):
+        first, *later = _change(pair)
+        room = terminal.width() - terminal.cells(name) - 4
+        yield f"  {name}  {terminal.fit(first, room)}"
+        for line in later:
+            yield f"  {' ' * terminal.cells(name)}  {terminal.fit(line, room)}"
+    if len(shown) < len(ranked):
+        wording_only = ", with other text" * (0 < brief <= len(shown))
+        yield f"  and {len(ranked) - len(shown):,} more{wording_only}; --all lists them"
+    if all(pair.label is None for pair in changed):
+        yield "To see what each call is about, put it in lmcache.scope(label=...), or give it"
+        yield "the header x-lmcache-label."
+
+
+def _change(pair: manage.CallPair) -> list[str]:
+    if pair.verdicts:
+        return [", ".join(map(str, pair.verdicts))]
+    if pair.texts is None:
+        return ["(the answers were not read, or are no longer stored)"]
+    shown = describe(Change((), *pair.texts))
+    return [f"- {shown.before}", f"+ {shown.after}"]
+
+
+def _as_data(found: manage.RunDiff) -> dict[str, Any]:
+    return vars(found) | {
+        "before": summary_data(found.before),
+        "after": summary_data(found.after),
+        "added": [_call_data(call) for call in found.added],
+        "dropped": [_call_data(call) for call in found.dropped],
+        "causes": [
+            {name: value for name, value in vars(cause).items() if name != "pairs"}
+            | {"calls": len(cause.pairs)}
+            for cause in found.causes
+        ],
+        "changed_answers": [_pair_data(pair) for pair in found.changed_answers],
+    }
+
+
+def _call_data(call: manage.RecordedCall) -> dict[str, Any]:
+    return {"number": call.number, "key": call.key, "role": call.role, "label": call.label}
+
+
+def _pair_data(pair: manage.CallPair) -> dict[str, Any]:
+    old, new = pair.texts or (None, None)
+    return {
+        "label": pair.label,
+        "role": pair.after.role,
+        "kind": pair.kind,
+        "before": {"number": pair.before.number, "key": pair.before.key, "text": old},
+        "after": {"number": pair.after.number, "key": pair.after.key, "text": new},
+        "verdicts": pair.verdicts,
+    }
