@@ -41,6 +41,12 @@ class Retention:
                 f"max_bytes is {max_bytes!r}; give a positive whole number, or None for no limit"
             )
 
+    def as_new(self, entry: LmCacheEntry) -> LmCacheEntry:
+        """As it is kept, with the store's TTL if it has none."""
+        if entry.ttl is None and self.ttl is not None:
+            entry = with_fields(entry, ttl=self.ttl)
+        return self.as_kept(entry)
+
     def as_kept(self, entry: LmCacheEntry) -> LmCacheEntry:
         if entry.request is None or self.keep_requests:
             return entry
@@ -109,9 +115,7 @@ class StoreBackend(Backend):
         return (isinstance(error, OSError) and error.strerror) or str(error)
 
     def _save_new(self, key: LmCacheKey, entry: LmCacheEntry, replace: bool) -> Written:
-        if entry.ttl is None and self.retention.ttl is not None:
-            entry = with_fields(entry, ttl=self.retention.ttl)
-        return self.save(key, self.retention.as_kept(entry), replace)
+        return self.save(key, self.retention.as_new(entry), replace)
 
     def _parse(self, key: str, data: bytes) -> LmCacheEntry:
         try:

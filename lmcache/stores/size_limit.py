@@ -1,9 +1,7 @@
 """`max_bytes` for a store that has no index: it is measured now and then, not at every write."""
 
 import random
-from collections.abc import Callable, Iterable
 
-from lmcache.cache.keys.key import LmCacheKey
 from lmcache.support.process import LOCK, process_id
 
 # All as parts of the limit.
@@ -12,13 +10,16 @@ _LONGEST_GAP, _SHORTEST_GAP = 0.1, 0.02
 
 
 class SizeLimit:
+    """Says when to measure a store, and down to what `target` to evict from one that is full."""
+
     def __init__(self, max_bytes: int) -> None:
+        self.target = max_bytes * _EVICT_TO
         self._max_bytes = max_bytes
         self._owner = ""
         self._bytes_until_due = 0.0
 
     def is_due(self, written_bytes: int) -> bool:
-        """Whether this write is the one that must call `enforce`."""
+        """Whether this write is the one that must measure the store."""
         gap = self._max_bytes * _LONGEST_GAP
         with LOCK:
             if self._owner != process_id():
@@ -31,25 +32,12 @@ class SizeLimit:
                 self._bytes_until_due = gap
         return is_due
 
-    def enforce(
-        self,
-        sizes: dict[str, int],
-        oldest_first: Callable[[], Iterable[str]],
-        delete: Callable[[list[LmCacheKey]], object],
-        just_written: str,
-    ) -> int:
-        """Returns how many entries it evicted."""
-        limit, total = self._max_bytes, sum(sizes.values())
-        evicted = []
-        if total > limit:
-            for key in oldest_first():
-                if total <= limit * _EVICT_TO:
-                    break
-                if key != just_written:
-                    evicted.append(LmCacheKey(key))
-                    total -= sizes[key]
-            delete(evicted)
+    def is_passed(self, total: int) -> bool:
+        return total > self._max_bytes
+
+    def measured(self, total: int) -> None:
+        """The nearer the store is to its limit, the sooner it is measured again."""
+        limit = self._max_bytes
         room = max(limit - total, limit * _SHORTEST_GAP)
         with LOCK:
             self._bytes_until_due -= max(0, limit * _LONGEST_GAP - room)
-        return len(evicted)

@@ -64,10 +64,8 @@ def damage(store, key):
     elif isinstance(store, InMemoryLmCache):
         store._backend.slots[key].entry = aged("another")
     elif is_redis(store):
-        name = store._backend.name(key)
-        store._backend.link.command(
-            name, "SET", name, store._backend.link.command(name, "GETRANGE", name, 0, 60)
-        )
+        name, send = store._backend._name(key), store._backend.link.command
+        send("SET", name, send("GETRANGE", name, 0, 60))
     else:
         store.entries[key] = aged("another")
 

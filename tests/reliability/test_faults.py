@@ -256,7 +256,10 @@ async def test_a_slow_store_never_stalls_the_event_loop(location):
 
     loop, store = asyncio.get_running_loop(), open_store(location)
     back = store._backend
-    back.load, back._claim, back.save = map(slowed, (back.load, back._claim, back.save))
+    if "://" in location:
+        back.link.run = slowed(back.link.run)
+    else:
+        back.load, back._claim, back.save = map(slowed, (back.load, back._claim, back.save))
     result = await CachedLm(counting_lm(), store, on_error="raise").complete(ask())
     assert result.cache.reason is None and loop_has_run.is_set()
 

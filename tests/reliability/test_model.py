@@ -99,7 +99,8 @@ class Machine(RuleBasedStateMachine):
                 patch.setattr(self.store._backend, "peek", lambda key: None, raising=False)
                 patch.setattr(self.store._backend, "lookup", fail)
             if fault == "write":
-                patch.setattr(self.store._backend, "save", fail)
+                save = "_save_all" if "://" in self.location else "save"
+                patch.setattr(self.store._backend, save, fail)
             lm = CachedLm(provider, self.store, policy, accept=lambda r: "rejected" not in r.text)
             ending = self.runner.run(ending_of(lm, ask(prompt), way))
         seen = (*ending, bool(provider.requests), bool(lm.report().total.store_faults))

@@ -14,6 +14,7 @@ from urllib.parse import quote
 import pytest
 
 from lmcache import CachedLm, LmCacheEntry, LmCacheError, RedisLmCache, manage, open_store
+from lmcache.cache.backend import backend_of
 from lmcache.support import jsontext
 from lmcache.testing import ScriptedLm
 from tests.helpers import ask, counting_lm, entry_for, keys_of
@@ -39,6 +40,19 @@ async def test_1000_concurrent_callers_need_few_connections(server):
     answers = await answers_to(lm, range(1000))
     assert await answers_to(lm, range(1000)) == answers
     assert len(set(answers)) == len(lm.inner.requests) == server.admin("DBSIZE") == 1000
+
+
+async def test_calls_in_flight_share_round_trips_and_not_faults(server):
+    store, entries = open_store(server.url), [entry_for(ask(str(n))) for n in range(200)]
+    await store.get(entries[0].key)
+    server.admin("SET", f"lmcache:{{{entries[7].key}}}", value_by_the_spec(entries[7], layout=3))
+    server.admin("CONFIG", "RESETSTAT")
+    with server.hung():  # So that they all wait together.
+        writes = [backend_of(store).write(each.key, each, replace=False) for each in entries]
+    assert [n for n, write in enumerate(writes) if write.exception()] == [7]
+    assert server.admin("INFO", "stats")["total_reads_processed"] < 50
+    found = await asyncio.gather(*(store.get(each.key) for each in entries))
+    assert [n for n, entry in enumerate(found) if not entry] == [7]
 
 
 async def test_it_lists_evicts_and_deletes_only_its_own_keys(server):
@@ -94,7 +108,7 @@ async def test_the_value_is_the_one_that_the_spec_describes(redis_server, redis_
 @pytest.mark.parametrize("policy", ["read-write", "refresh"])
 async def test_a_value_of_a_newer_layout_is_a_miss_and_is_left(redis_server, redis_url, policy):
     entry = entry_for(ask())
-    name, newer = name_of(redis_url, entry.key), value_by_the_spec(entry, layout=2)
+    name, newer = name_of(redis_url, entry.key), value_by_the_spec(entry, layout=3)
     redis_server.admin("SET", name, newer)
     lm = CachedLm(counting_lm(), open_store(redis_url), policy, on_error="raise")
     assert (await lm.complete(ask())).value.text == "answer 1"

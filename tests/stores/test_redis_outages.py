@@ -1,6 +1,7 @@
 """A server that is dead, hung or paused, alone or in a cluster."""
 
 import asyncio
+import socket
 import threading
 from collections import Counter
 
@@ -12,6 +13,7 @@ from lmcache.testing.contract import StoreContract
 from tests.helpers import ask, counting_lm, keys_of
 from tests.redis_server import RedisServer, redis_cluster, wait_until
 from tests.reliability.helpers import answers_to
+from tests.stores.conversations import assert_whole, put, turns
 
 IMPATIENT = "socket_timeout=0.5"
 
@@ -30,6 +32,20 @@ def failures(monkeypatch):
         RedisLink, "_failure", lambda *given: seen.append(given[1]) or explain(*given)
     )
     return seen
+
+
+@pytest.fixture
+def dns(monkeypatch):
+    """`dns["port"]` is where on loopback the name redis.test leads."""
+    record, look_up = {}, socket.getaddrinfo
+
+    def resolve(host, port, *rest):
+        return look_up(
+            *(("127.0.0.1", record["port"]) if host == "redis.test" else (host, port)), *rest
+        )
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolve)
+    return record
 
 
 def status_of(lm, prompt, policy=None):
@@ -88,6 +104,17 @@ def test_connections_that_were_dropped_while_idle_cost_no_fault(server):
     assert asyncio.run(answers_to(lm, range(20))) == answers
 
 
+def test_a_primary_that_becomes_a_replica_is_left_for_the_one_that_has_its_name(server, dns):
+    lm = CachedLm(counting_lm(), open_store("redis://redis.test"), on_error="raise")
+    with RedisServer() as old:
+        dns["port"] = old.port
+        asyncio.run(answers_to(lm, range(20)))
+        old.admin("REPLICAOF", "127.0.0.1", server.port)
+        dns["port"] = server.port
+        asyncio.run(answers_to(lm, range(20, 40)))
+    assert server.admin("DBSIZE") == 20
+
+
 @pytest.fixture(scope="module")
 def cluster(needs_redis):
     with redis_cluster(cluster_require_full_coverage="no") as nodes:
@@ -133,3 +160,33 @@ def test_a_hung_node_costs_one_wait_and_the_others_go_on_hitting(nodes, failures
     assert seen == {"hit": 60 - lost, "miss": lost} and len(failures) == 1
     for number in range(60):
         wait_until(lambda n=number: status_of(lm, n, "read-only") == "hit")
+
+
+def test_a_cluster_whose_every_node_moves_is_found_again_by_its_name(nodes, dns):
+    lm = CachedLm(counting_lm(), open_store("redis://redis.test"))
+    with redis_cluster(1, cluster_announce_ip="127.0.0.1") as (old,):
+        dns["port"] = old.port
+        wait_until_stored(lm, "before")
+    dns["port"] = nodes[0].port
+    for number in range(10):
+        wait_until_stored(lm, number)
+
+
+async def test_pieces_lie_on_any_node_and_go_with_their_entries(nodes):
+    store, entries = open_store(nodes[0].url), turns(8, size=10_000)
+    await put(store, entries)
+    await assert_whole(store, entries)
+    assert sum(bool(node.admin("KEYS", "*:piece")) for node in nodes) > 1
+    await manage.clear(store)
+    assert [node.admin("DBSIZE") for node in nodes] == [0, 0, 0]
+
+
+async def test_an_entry_is_stored_whole_while_the_node_of_its_pieces_hangs(nodes):
+    store, entries = open_store(f"{nodes[0].url}?socket_timeout=1"), turns(8, size=10_000)
+    await put(store, entries[-1:])
+    hung = max(nodes, key=lambda node: len(node.admin("KEYS", "*:piece")))
+    slots = range(16384 * nodes.index(hung) // 3, 16384 * (nodes.index(hung) + 1) // 3)
+    elsewhere = [e for e in entries[4:] if hung.admin("CLUSTER", "KEYSLOT", e.key) not in slots]
+    with hung.hung():
+        await put(store, elsewhere[:1])
+        await assert_whole(store, [elsewhere[0]])

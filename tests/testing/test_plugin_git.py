@@ -68,3 +68,21 @@ def test_two_answers_to_one_request_are_never_mixed_and_one_line_resolves_them(p
     output = project.pytest("--lm-cache-prune", CI="1")
     assert "4 replayed, 0 recorded, 0 missing" in output
     assert "pruned 1 unused recording from" in output  # The turn that followed their answer.
+
+
+def test_long_recordings_merge_and_are_pruned_with_their_pieces(project):
+    def pieces():
+        return set(project.git("ls-files", "*/request-pieces/*").splitlines())
+
+    shared, theirs = ("".join(f"{word} {n}\n" for n in range(5000)) for word in ("ours", "theirs"))
+    record_on_two_branches(project, shared, shared + theirs)
+    ours = pieces()
+    project.git("merge", "--no-edit", "theirs")
+    assert ours and pieces() > ours
+    assert "6 replayed, 0 recorded, 0 missing" in project.pytest("--lm-cache-prune", CI="1")
+    assert project.git("status", "--porcelain", "--ignored", "tests") == ""
+
+    project.git("rm", "tests/test_theirs.py")
+    assert "pruned 2 unused recordings" in project.pytest("--lm-cache-prune")
+    project.commit()
+    assert pieces() == ours

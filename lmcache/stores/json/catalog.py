@@ -2,25 +2,17 @@
 
 import os
 
-from lmcache.cache.entry import LmCacheEntry
-from lmcache.cache.keys.key import LmCacheKey
-from lmcache.stores.catalog import StoreCatalog
-from lmcache.stores.json.backend import JsonBackend, file_of
+from lmcache.stores.json.backend import JsonBackend
+from lmcache.stores.pieced import PiecedCatalog
 
 
-class JsonCatalog(StoreCatalog):
-    """Sizes entries by their files."""
+class JsonCatalog(PiecedCatalog):
+    """The entries of a folder, which is made by the first write."""
 
     backend: JsonBackend
 
     def exists(self) -> bool:
         return os.path.isdir(self.backend.root)
-
-    def _size_of(self, key: LmCacheKey) -> int:
-        return self.backend.size_of(key)
-
-    def _size_for(self, entry: LmCacheEntry) -> int:
-        return len(file_of(entry))
 
     def _compact(self) -> None:
         self.backend.compact()

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lmcache.stores.disk import create_private_file, make_store_folder
+from lmcache.stores.json import files
 
 _SCRATCH_NAME = r"\.([0-9a-f]{64})\.([0-9a-f]+\.tmp|claim|lock)"
 _ABANDONED_SECONDS = 60
@@ -26,6 +27,8 @@ class _Claim(NamedTuple):
 
 
 class Scratch:
+    """Makes and sweeps up the passing files of one folder."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
         self._sweep_at = 0.0
@@ -37,7 +40,13 @@ class Scratch:
             self._create(path, content)
             yield path
         finally:
-            _remove(path)
+            with suppress(OSError):  # A later sweep takes it.
+                files.remove(path)
+
+    def temp_files(self) -> list[str]:
+        names = files.names_in(str(self._root))
+        found = (re.fullmatch(_SCRATCH_NAME, name) for name in names if name.endswith(".tmp"))
+        return [str(self._root / each[0]) for each in found if each]
 
     @contextmanager
     def lock(self, key: str) -> Iterator[None]:
@@ -68,7 +77,7 @@ class Scratch:
             raise
         if held and held.is_live and held.owner == owner:
             with self.temp_file(key, content) as renewed:
-                os.replace(renewed, path)
+                files.replace(renewed, path)
             return True
         if held and held.is_live:
             return False
@@ -78,7 +87,7 @@ class Scratch:
     def extend(self, key: str) -> None:
         """If another took the claim over, this lengthens theirs, but only while this call runs."""
         with suppress(FileNotFoundError):
-            os.utime(self._path(key, "claim"))
+            files.patiently(os.utime, self._path(key, "claim"))
 
     def release(self, key: str, owner: str) -> None:
         held = self._read_claim(key)
@@ -86,7 +95,7 @@ class Scratch:
             self.end_claim(key)
 
     def end_claim(self, key: str) -> None:
-        _remove(self._path(key, "claim"))
+        files.remove(self._path(key, "claim"))
 
     def sweep_if_due(self) -> None:
         if time.monotonic() >= self._sweep_at:
@@ -104,7 +113,7 @@ class Scratch:
             elif found:
                 with suppress(FileNotFoundError):
                     if time.time() - (self._root / name).stat().st_mtime > _ABANDONED_SECONDS:
-                        (self._root / name).unlink()
+                        files.remove(str(self._root / name))
 
     def _remove_dead_claim(self, key: str) -> None:
         def is_dead() -> bool:
@@ -117,8 +126,9 @@ class Scratch:
                     self.end_claim(key)
 
     def _read_claim(self, key: str) -> _Claim | None:
+        path = self._path(key, "claim")
         try:
-            with open(self._path(key, "claim"), "rb") as file:
+            with files.patiently(lambda: open(path, "rb")) as file:
                 age = time.time() - os.fstat(file.fileno()).st_mtime
                 length, _, owner = file.read().decode(errors="replace").partition(" ")
         except FileNotFoundError:
@@ -132,15 +142,10 @@ class Scratch:
 
     def _create(self, path: str, content: bytes) -> None:
         try:
-            create_private_file(path, content)
+            files.patiently(create_private_file, path, content)
         except FileNotFoundError:
             make_store_folder(self._root)
-            create_private_file(path, content)
+            files.patiently(create_private_file, path, content)
 
     def _path(self, key: str, suffix: str) -> str:
         return f"{self._root}{os.sep}.{key}.{suffix}"
-
-
-def _remove(path: str) -> None:
-    with suppress(FileNotFoundError):
-        os.unlink(path)

@@ -1,41 +1,34 @@
 """The Redis store's backend: one string for each entry."""
 
 import math
-import re
-import time
 import weakref
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
-from itertools import islice
-from operator import methodcaller
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import TypeVar
 
 from lmcache.cache.backend import Written
 from lmcache.cache.entry import LmCacheEntry, with_fields
-from lmcache.cache.errors import DamagedEntryError, LmCacheError, NewerEntryError
+from lmcache.cache.errors import DamagedEntryError, NewerEntryError
 from lmcache.cache.keys.key import KEY_PATTERN, LmCacheKey
 from lmcache.lm.frozen import freeze
-from lmcache.stores.backend import Retention, StoreBackend
+from lmcache.stores.backend import Retention
+from lmcache.stores.pieced import PiecedBackend, Summary
 from lmcache.stores.redis import value as redis_value
-from lmcache.stores.redis.link import RedisLink
+from lmcache.stores.redis.link import Command, RedisLink, batches, raised
+from lmcache.stores.redis.piece_keys import PieceKeys
+from lmcache.stores.redis.scan import scan
 from lmcache.stores.redis.url import RedisAddress
-from lmcache.stores.redis.value import HEADER_BYTES
-from lmcache.stores.size_limit import SizeLimit
+from lmcache.stores.redis.value import HEADER_BYTES, SPLIT
+from lmcache.stores.redis.writer import Outcome, Write, Writer
+from lmcache.support.batches import BatchQueue
+from lmcache.support.waiting import result_of
+
+T = TypeVar("T")
+NewEntry = tuple[LmCacheKey, LmCacheEntry, bool]  # With whether it replaces.
 
 _FIRST_FETCH_BYTES = 16 * 1024
-_COMMANDS_PER_TRIP = 500
 
-
-# Writes unless an entry is there whose header is not ARGV[1], and then returns that header.
-_WRITE = f"""
-local header = redis.pcall('GETRANGE', KEYS[1], 0, {HEADER_BYTES - 1})
-if type(header) == 'string' and header ~= '' and header ~= ARGV[1] then return header end
-if ARGV[3] == 'never' then redis.call('SET', KEYS[1], ARGV[2])
-elseif ARGV[3] == '0' then redis.call('DEL', KEYS[1])
-else redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end
-redis.call('DEL', KEYS[2])
-"""
 _CLAIM = """
 local holder = redis.pcall('GET', KEYS[1])
 if holder and holder ~= ARGV[1] and redis.call('PTTL', KEYS[1]) >= 0 then return 0 end
@@ -45,148 +38,192 @@ return 1
 _RELEASE = "if redis.pcall('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
 
 
-class RedisBackend(StoreBackend):
-    """Reads and writes the entries' values."""
+class RedisBackend(PiecedBackend):
+    """Reads and writes the entries' values, and the pieces that long requests share.
+
+    Calls in flight share round trips. A thread for each would crowd out the caller's event loop.
+    """
 
     def __init__(self, address: RedisAddress, retention: Retention) -> None:
-        super().__init__(str(address), retention, readers=8, writers=8)
-        self._prefix = address.prefix
-        self._limit = SizeLimit(retention.max_bytes) if retention.max_bytes else None
+        super().__init__(str(address), retention, readers=2, writers=2)
+        self._prefix = prefix = address.prefix
         self.link = RedisLink(address)
+        self._pieces = PieceKeys(self.link, prefix)
+        self._writer = Writer(self.link, self._pieces, prefix)
+        self._lookups: BatchQueue[LmCacheKey, LmCacheEntry | None] = BatchQueue(2, 64)
+        self._claims: BatchQueue[Command, bool] = BatchQueue(1, 256)
+        self._writes: BatchQueue[NewEntry, Written] = BatchQueue(2, 32)
         weakref.finalize(self, self.link.close).atexit = False
 
-    def name(self, key: str) -> str:
-        # The braces put an entry and its claim on one node of a cluster.
-        return f"{self._prefix}{{{key}}}"
+    def _name(self, key: str) -> str:
+        return redis_value.name_of(self._prefix, key)
 
-    def load(self, key: LmCacheKey, full: bool) -> LmCacheEntry | None:
-        name = self.name(key)
-        wanted = math.inf if full else _FIRST_FETCH_BYTES
-        with self._naming(key):
-            while True:
-                last = -1 if full else wanted - 1
-                data = self.link.command(name, "GETRANGE", name, 0, last)
-                if not data:
-                    return None
-                header = redis_value.header_of(data)
-                if len(data) < wanted:
-                    redis_value.check_whole(header, data)
-                if header.answer_end <= len(data):
-                    break
-                wanted = header.answer_end  # From the start again: it may have been replaced.
-            answer = redis_value.answer_of(header, data)
-            request = redis_value.request_of(header, data) if full else None
-        entry = self._parse(key, answer)
+    async def lookup(self, key: LmCacheKey) -> LmCacheEntry | None:
+        return await result_of(self._lookups.submit(self._load_answers, key))
+
+    def write(self, key: LmCacheKey, entry: LmCacheEntry, *, replace: bool) -> Future[Written]:
+        return self._writes.submit(self._save_all_new, (key, entry, replace))
+
+    def claim(self, key: LmCacheKey, owner: str, seconds: float) -> Future[bool]:
+        return self._claims.submit(self._claim_all, self._claim_command(key, owner, seconds))
+
+    def _load_answers(self, keys: list[LmCacheKey]) -> list[LmCacheEntry | Exception | None]:
+        fetches = [("GETRANGE", self._name(key), 0, _FIRST_FETCH_BYTES - 1) for key in keys]
+        return [
+            _outcome(self._checked, key, self._fetch_from, key, start)
+            for key, start in zip(keys, self.link.outcomes(fetches), strict=True)
+        ]
+
+    def _fetch_from(self, key: LmCacheKey, start: bytes | Exception) -> LmCacheEntry | None:
+        return self._fetch(key, False, raised(start))
+
+    def starts_of(self, keys: Sequence[str], size: int = _FIRST_FETCH_BYTES) -> list[bytes | None]:
+        """The first bytes of each value, in one round trip. None for one that is not a string."""
+        replies = self.link.commands([("GETRANGE", self._name(k), 0, size - 1) for k in keys])
+        return [reply if isinstance(reply, bytes) else None for reply in replies]
+
+    def load(self, key: LmCacheKey, full: bool, start: bytes | None = None) -> LmCacheEntry | None:
+        """`start` is what `starts_of` gave for it."""
+        return self._checked(key, self._fetch, key, full, start)
+
+    def _fetch(self, key: LmCacheKey, full: bool, data: bytes | None) -> LmCacheEntry | None:
+        name, wanted = self._name(key), _FIRST_FETCH_BYTES
+        while True:
+            if data is None:
+                data = self.link.command("GETRANGE", name, 0, wanted - 1)
+            if not data:
+                return None
+            header = redis_value.header_of(data)
+            if len(data) < wanted or (full and len(data) >= header.size):
+                redis_value.check_whole(header, data)
+            if len(data) >= (header.size if full else header.answer_end):
+                break
+            # From the start again: it may have been replaced.
+            data, wanted = None, header.size + 1 if full else header.answer_end
+        entry = LmCacheEntry.from_bytes(redis_value.answer_of(header, data))
+        try:
+            request = redis_value.request_of(header, data, self._pieces.read) if full else None
+        except DamagedEntryError:
+            if self.starts_of([key], HEADER_BYTES) == [data[:HEADER_BYTES]]:
+                raise
+            return self._fetch(key, full, None)  # It went with its pieces while it was read.
         return entry if request is None else with_fields(entry, request=freeze(request))
 
-    @contextmanager
-    def _naming(self, key: str) -> Iterator[None]:
-        try:
-            yield
-        except DamagedEntryError as error:
-            raise self.damaged(key, str(error)) from None
-        except NewerEntryError as error:
-            raise NewerEntryError(f"entry {key[:8]} in {self.location}: {error}") from None
-
     def save(self, key: LmCacheKey, entry: LmCacheEntry, replace: bool) -> Written:
-        value = redis_value.pack(entry)
-        self.retention.check_fits(len(value))
-        winner = self._write(key, value, _milliseconds_left(entry), replace)
-        if winner is None and self._limit and self._limit.is_due(len(value)):
-            with suppress(LmCacheError):  # The entry is written, and a later write measures again.
-                return Written(None, self._make_room(self._limit, key))
-        return Written(winner)
+        return raised(self._save_all([(key, entry, replace)])[0])
 
-    def _write(
-        self, key: LmCacheKey, value: bytes, life: int | str, replace: bool
-    ) -> LmCacheEntry | None:
-        name = self.name(key)
-        write = partial(self.link.command, name, "EVAL", _WRITE, 2, name, f"{name}:claim")
-        seen = b""
-        while seen := write(seen, value, life):
-            if winner := self._winner(lambda: self.load(key, False), replace):
-                self.link.command(name, "DEL", f"{name}:claim")
-                return winner
-        return None
+    def _save_all_new(self, entries: list[NewEntry]) -> list[Written | Exception]:
+        as_new = self.retention.as_new
+        return self._save_all([(key, as_new(entry), replace) for key, entry, replace in entries])
 
-    def _make_room(self, limit: SizeLimit, just_written: str) -> int:
-        sizes, created = {}, {}
-        for key, size, start in self.headers():
-            sizes[key] = size
-            try:
-                created[key] = redis_value.header_of(start).created_at
-            except DamagedEntryError:
-                created[key] = 0.0
-            except NewerEntryError:
-                continue
-        return limit.enforce(
-            sizes, lambda: sorted(created, key=created.__getitem__), self.remove, just_written
+    def _save_all(self, entries: list[NewEntry]) -> list[Written | Exception]:
+        prepared = [_outcome(self._prepared, *each) for each in entries]
+        writes = [each for each in prepared if isinstance(each, Write)]
+        outcomes, written_bytes = self._write(writes)
+        stored = [write.key for write, lost in zip(writes, outcomes, strict=True) if not lost]
+        evicted = self._make_room(written_bytes, stored[-1]) if stored else 0
+        results: list[Written | Exception] = []
+        for each in prepared:
+            outcome = each if isinstance(each, Exception) else outcomes.pop(0)
+            if outcome is None:
+                results.append(Written(None, evicted))
+                evicted = 0
+            else:
+                results.append(outcome if isinstance(outcome, Exception) else Written(outcome))
+        return results
+
+    def restore(self, entries: list[LmCacheEntry], replace: bool) -> int:
+        writes = [self._prepared(LmCacheKey(entry.key), entry, replace) for entry in entries]
+        return sum(raised(outcome) is None for outcome in self._write(writes)[0])
+
+    def _prepared(self, key: LmCacheKey, entry: LmCacheEntry, replace: bool) -> Write:
+        value, pieces = packed = redis_value.pack(entry)
+        limit = self.retention.max_bytes
+        # Pieces are compressed for this only where they might not fit.
+        if limit and len(value) + sum(map(len, pieces.values())) > limit:
+            self.retention.check_fits(len(value) + _stored_bytes(pieces.values()))
+        return Write(key, entry, packed, replace)
+
+    def _write(self, writes: list[Write]) -> tuple[list[Outcome], int]:
+        return self._writer.write(
+            writes, lambda write: self._winner(lambda: self.load(write.key, False), write.replace)
         )
-
-    def headers(self) -> Iterator[tuple[str, int, bytes]]:
-        """The key, the size and the first bytes of every entry."""
-        for batch in _batches(self.list_keys("")):
-            names = [self.name(key) for key in batch]
-            sizes = self._commands([("STRLEN", name) for name in names])
-            starts = self._commands([("GETRANGE", name, 0, HEADER_BYTES - 1) for name in names])
-            for key, size, start in zip(batch, sizes, starts, strict=True):
-                if isinstance(size, Exception) or isinstance(start, Exception):
-                    yield key, 0, b""
-                elif start:
-                    yield key, size, start
-
-    def _commands(self, commands: list[tuple[object, ...]]) -> list[Any]:
-        return self.link.run(lambda client: client.commands(commands))
 
     def remove(self, keys: list[LmCacheKey]) -> int:
-        return sum(
-            sum(self._commands([("UNLINK", self.name(key)) for key in batch]))
-            for batch in _batches(keys)
-        )
+        return self._writer.delete(keys)
+
+    def sweep(self) -> None:
+        self._pieces.sweep()
 
     def list_keys(self, prefix: str) -> Iterator[str]:
-        pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", self._prefix) + f"{{{prefix}*}}"
-        is_entry = re.compile(
-            re.escape(self._prefix.encode()) + rb"\{(%b)\}" % KEY_PATTERN.encode()
-        )
-        seen: set[bytes] = set()  # A scan may repeat itself.
-        for node in self.link.run(methodcaller("nodes")):
-            cursor = 0
-            while True:
-                cursor, names = self.link.run(methodcaller("scan", node, cursor, pattern))
-                for name in names:
-                    if (found := is_entry.fullmatch(name)) and found[1][:32] not in seen:
-                        seen.add(found[1][:32])
-                        yield found[1].decode()
-                if not cursor:
-                    break
+        return scan(self.link, self._prefix, prefix, KEY_PATTERN, "")
+
+    def entry_sizes(self, keys: Iterable[str] | None = None) -> dict[str, int]:
+        keys = list(self.list_keys("") if keys is None else keys)
+        sizes = self.link.commands([("STRLEN", self._name(key)) for key in keys])
+        return {
+            k: size if isinstance(size, int) else 0 for k, size in zip(keys, sizes, strict=True)
+        }
+
+    def piece_sizes(self) -> dict[str, int]:
+        return self._pieces.sizes()
+
+    def summaries(self, keys: Iterable[str]) -> Iterator[Summary]:
+        for batch in batches(keys):
+            for key, start in zip(batch, self.starts_of(batch, HEADER_BYTES), strict=True):
+                if start != b"":
+                    yield self._summary(key, start or b"")
+
+    def _summary(self, key: str, start: bytes) -> Summary:
+        try:
+            header = redis_value.header_of(start)
+        except DamagedEntryError:
+            return Summary(key, 0.0, ())
+        except NewerEntryError:
+            return Summary(key, None, ())
+        names: list[str] = []
+        if header.layout == SPLIT:
+            with suppress(DamagedEntryError, NewerEntryError):  # It was replaced since.
+                names = redis_value.pieces_of(self.starts_of([key], header.size)[0] or b"")
+        return Summary(key, header.created_at, names)
+
+    def size_for(self, entry: LmCacheEntry, present: set[Hashable]) -> tuple[int, int]:
+        value, pieces = redis_value.pack(entry)
+        new = pieces.keys() - present
+        present |= new
+        return len(value), _stored_bytes(pieces[name] for name in new)
 
     def _claim(self, key: LmCacheKey, owner: str, seconds: float) -> bool:
-        name = f"{self.name(key)}:claim"
+        return bool(self.link.command(*self._claim_command(key, owner, seconds)))
+
+    def _claim_command(self, key: LmCacheKey, owner: str, seconds: float) -> Command:
         life = max(1, math.ceil(seconds * 1000))
-        return bool(self.link.command(name, "EVAL", _CLAIM, 1, name, owner, life))
+        return ("EVAL", _CLAIM, 1, f"{self._name(key)}:claim", owner, life)
+
+    def _claim_all(self, claims: list[Command]) -> list[bool | Exception]:
+        outcomes = self.link.outcomes(claims)
+        return [each if isinstance(each, Exception) else bool(each) for each in outcomes]
 
     def _renew(self, keys: list[LmCacheKey], owner: str, seconds: float) -> None:
         # Should another have taken a claim over, this lengthens theirs while this call runs.
         life = math.ceil(seconds * 1000)
-        self._commands([("PEXPIRE", f"{self.name(key)}:claim", life) for key in keys])
+        self.link.commands([("PEXPIRE", f"{self._name(key)}:claim", life) for key in keys])
 
     def _release(self, key: LmCacheKey, owner: str) -> None:
-        name = f"{self.name(key)}:claim"
-        self.link.command(name, "EVAL", _RELEASE, 1, name, owner)
+        name = f"{self._name(key)}:claim"
+        self.link.command("EVAL", _RELEASE, 1, name, owner)
 
     def _close(self) -> None:
         self.link.close()
 
 
-def _milliseconds_left(entry: LmCacheEntry) -> int | str:
-    if entry.ttl is None:
-        return "never"
-    seconds = entry.created_at.timestamp() + entry.ttl.total_seconds() - time.time()
-    return max(0, math.ceil(seconds * 1000))
+def _outcome(work: Callable[..., T], *arguments: object) -> T | Exception:
+    """Its result or its error, so that one call's fault is not its neighbours'."""
+    try:
+        return work(*arguments)
+    except Exception as error:
+        return error
 
 
-def _batches(keys: Iterable[str]) -> Iterator[list[str]]:
-    rest = iter(keys)
-    while batch := list(islice(rest, _COMMANDS_PER_TRIP)):
-        yield batch
+def _stored_bytes(pieces: Iterable[bytes]) -> int:
+    return sum(len(redis_value.compress(piece)) for piece in pieces)

@@ -1,31 +1,31 @@
 """All that touches redis-py, which is slow to import: one server or a cluster, behind one face."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import redis
 from redis.backoff import NoBackoff
 from redis.cluster import RedisCluster
-from redis.exceptions import RedisClusterException
+from redis.exceptions import AskError, RedisClusterException, SlotNotCoveredError
 from redis.retry import Retry
 
 from lmcache.stores.redis.url import RedisAddress
 
 FAILURES = (redis.RedisError, RedisClusterException, OSError)
 
-_PIECE_BYTES = 2**18
+_SEND_BYTES = 2**18
 
 
 class _Connection(redis.Connection):
     def send_packed_command(self, command: Iterable[bytes], check_health: bool = True) -> None:
         # The timeout is for a whole send, which a large entry on a slow link would outlast.
-        pieces = [
-            memoryview(part)[start : start + _PIECE_BYTES]
+        parts = [
+            memoryview(part)[start : start + _SEND_BYTES]
             for part in command
-            for start in range(0, len(part), _PIECE_BYTES)
+            for start in range(0, len(part), _SEND_BYTES)
         ]
-        super().send_packed_command(pieces, check_health)  # type: ignore[no-untyped-call]
+        super().send_packed_command(parts, check_health)  # type: ignore[no-untyped-call]
 
 
 class _TlsConnection(_Connection, redis.SSLConnection):
@@ -65,6 +65,7 @@ class Client:
                 f"redis://{host}:{address.port}",
                 retry=Retry(NoBackoff(), 0),
                 require_full_coverage=False,
+                dynamic_startup_nodes=False,  # Its name may outlive every address that it had.
                 **options,
             )
 
@@ -76,24 +77,46 @@ class Client:
         return True
 
     def command(self, *words: object) -> Any:
-        try:
-            return self._redis.execute_command(*words)
-        except redis.ConnectionError:
-            if not self._is_cluster:
-                raise
-            # The cluster client's own retries would also wait again for a node that hangs.
-            return self._redis.execute_command(*words)
+        """Follows a cluster's redirections, and reads its map again after a failure."""
+        return self._redis.execute_command(*words)
 
-    def commands(self, commands: Iterable[tuple[object, ...]]) -> list[Any]:
-        """In one round trip for each node. A key of the wrong type gives its error."""
-        with self._redis.pipeline(transaction=False) as pipeline:
-            for words in commands:
-                pipeline.execute_command(*words)
-            replies: list[Any] = pipeline.execute(raise_on_error=False)
-        for reply in replies:
-            if isinstance(reply, Exception) and not is_wrong_type(reply):
-                raise reply
-        return replies
+    def commands(self, commands: Sequence[tuple[object, ...]], name: str) -> list[Any]:
+        """In one round trip to the node of the key `name`. A refusal is that command's reply."""
+        try:
+            replies = self._exchange(commands, name)
+        except (redis.ConnectionError, SlotNotCoveredError):
+            if self._is_cluster:
+                self._redis.nodes_manager.initialize(last_failed_node_name=self.node_of(name))
+            replies = self._exchange(commands, name)
+        return [
+            self._sent_again(command, reply) if isinstance(reply, Exception) else reply
+            for command, reply in zip(commands, replies, strict=True)
+        ]
+
+    def _exchange(self, commands: Sequence[tuple[object, ...]], name: str) -> list[Any]:
+        # Not redis-py's pipeline, which on a cluster waits several times for a node that hangs.
+        pool = self._server(self.node_of(name)).connection_pool
+        connection = pool.get_connection()
+        try:
+            connection.send_packed_command(connection.pack_commands(commands))
+            return [_reply_from(connection) for _ in commands]
+        except BaseException:
+            connection.disconnect()  # Or its unread replies would answer the next commands.
+            raise
+        finally:
+            pool.release(connection)
+
+    def _sent_again(self, command: tuple[object, ...], refusal: Exception) -> Any:
+        """Its reply from where it should have gone, or else the refusal."""
+        if isinstance(refusal, redis.ReadOnlyError) and not self._is_cluster:
+            # After a failover the name leads to the new primary, and old connections do not.
+            self._redis.connection_pool.disconnect(inuse_connections=False)
+        elif not (self._is_cluster and isinstance(refusal, AskError)):  # MOVED is one too.
+            return refusal
+        try:
+            return self.command(*command)
+        except redis.ResponseError as error:
+            return error
 
     def node_of(self, name: str) -> str:
         """Empty for a single server, and for a key that no node serves."""
@@ -125,12 +148,21 @@ class Client:
     def _server(self, node: str) -> Any:
         if not self._is_cluster:
             return self._redis
+        if not node:
+            raise SlotNotCoveredError("no node of the cluster serves this key")
         if not (found := self._redis.get_node(node_name=node)):
             raise RedisClusterException(f"node {node} left the cluster; try again")
         return self._redis.get_redis_connection(found)
 
     def close(self) -> None:
         self._redis.close()
+
+
+def _reply_from(connection: Any) -> Any:
+    try:
+        return connection.read_response()
+    except redis.ResponseError as refusal:
+        return refusal.with_traceback(None)
 
 
 def is_wrong_type(error: Exception) -> bool:

@@ -3,10 +3,12 @@
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
+from itertools import chain, islice
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from lmcache.cache.errors import DamagedEntryError, LmCacheError
@@ -17,7 +19,9 @@ if TYPE_CHECKING:
     from lmcache.stores.redis.client import Client
 
 T = TypeVar("T")
+Command = tuple[object, ...]
 
+_COMMANDS_PER_TRIP = 500
 _SLOW_FAILURE_SECONDS = 0.2
 _PROBE_SECONDS = 0.25
 _EVERY_NODE = ""
@@ -53,9 +57,38 @@ class RedisLink:
         self._connecting = threading.Lock()
         self._outages: dict[str, _Outage] = {}
 
-    def command(self, name: str, *words: object) -> Any:
-        """`name` is the Redis key that the command is about."""
-        return self.run(lambda client: client.command(*words), name, words[0] == "GETRANGE")
+    def command(self, *words: object) -> Any:
+        """Raises DamagedEntryError for a key of the wrong type."""
+        return raised(self.outcomes([words])[0])
+
+    def commands(self, commands: Sequence[Command]) -> list[Any]:
+        """Their replies. Any failure is raised, but for that of a key of the wrong type."""
+        replies = self.outcomes(commands)
+        return [each if isinstance(each, DamagedEntryError) else raised(each) for each in replies]
+
+    def outcomes(self, commands: Sequence[Command]) -> list[Any]:
+        """The reply or the LmCacheError of each, in a round trip for each node."""
+        if not commands:
+            return []
+        client = self._client or self._connect()
+        outcomes: list[Any] = [None] * len(commands)
+        by_node: dict[str, list[int]] = {}
+        for index, command in enumerate(commands):
+            by_node.setdefault(client.node_of(_key_of(command)), []).append(index)
+        # A node at a time, so that one that hangs is skipped and the others are not.
+        for batch in chain.from_iterable(map(batches, by_node.values())):
+            replies = self._on_one_node([commands[index] for index in batch])
+            for index, reply in zip(batch, replies, strict=True):
+                outcomes[index] = reply
+        return outcomes
+
+    def _on_one_node(self, commands: list[Command]) -> list[Any]:
+        name, is_read = _key_of(commands[0]), all(each[0] == "GETRANGE" for each in commands)
+        try:
+            replies = self.run(methodcaller("commands", commands, name), name, is_read)
+        except LmCacheError as failure:
+            return [LmCacheError(str(failure)) for _ in commands]
+        return [self._explained(each) if isinstance(each, Exception) else each for each in replies]
 
     def run(
         self, work: "Callable[[Client], T]", name: str | None = None, is_read: bool = False
@@ -95,13 +128,18 @@ class RedisLink:
 
         if not isinstance(error, redis_client.FAILURES):
             return error
+        failure = self._explained(error)
+        if seconds >= _SLOW_FAILURE_SECONDS and redis_client.is_unreachable(error):
+            self._begin_outage(node, name or self._address.prefix, str(failure))
+        return failure
+
+    def _explained(self, error: Exception) -> LmCacheError:
+        from lmcache.stores.redis import client as redis_client
+
         if redis_client.is_wrong_type(error):
             return DamagedEntryError("it is not a string")
-        address = self._address
-        why = f"{address}: {address.without_secrets(redis_client.explain(error, address.timeout))}"
-        if seconds >= _SLOW_FAILURE_SECONDS and redis_client.is_unreachable(error):
-            self._begin_outage(node, name or address.prefix, why)
-        return LmCacheError(why)
+        why = redis_client.explain(error, self._address.timeout)
+        return LmCacheError(f"{self._address}: {self._address.without_secrets(why)}")
 
     def _begin_outage(self, node: str, name: str, why: str) -> None:
         with LOCK:
@@ -138,6 +176,23 @@ class RedisLink:
             client, self._client, self._outages = self._client, None, {}
         if client:
             client.close()
+
+
+def raised(outcome: T | Exception) -> T:
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
+
+
+def batches(items: Iterable[T]) -> Iterator[list[T]]:
+    """As many at a time as go in one round trip."""
+    rest = iter(items)
+    while batch := list(islice(rest, _COMMANDS_PER_TRIP)):
+        yield batch
+
+
+def _key_of(command: Command) -> str:
+    return str(command[3 if command[0] == "EVAL" else 1])
 
 
 def _probe(
