@@ -15,14 +15,19 @@ from lmcache.cli.options import JsonOption, StoreOption
 from lmcache.cli.runs import RUN_HELP, opened_for_runs, started, summary_data
 from lmcache.cli.table import table
 from lmcache.runs import wording
+from lmcache.runs.compare.wording import (
+    call_counts,
+    common_verdicts,
+    headline,
+    other_reasons,
+    verdicts_first,
+)
 from lmcache.runs.folder import find_run
 from lmcache.runs.wording import count_of
 
 _CAUSES_SHOWN = 4
 _ANSWERS_SHOWN = 15
 _TEXTS_SHOWN = 4
-_VERDICTS_SHOWN = 4
-_NO_FIELDS = ("answer", "last line", "outcome")
 _LABELS_SHOWN = 3
 _MARGIN = " " * 7
 
@@ -43,7 +48,7 @@ def diff(
     if as_json:
         print(terminal.to_json(_as_data(found)))
         return
-    terminal.say(_headline(found))
+    terminal.say(headline(found))
     terminal.say(*_section("Why", _why(found, None if show_all else _CAUSES_SHOWN)))
     terminal.say(*_section("Cost", _costs(found)), "")
     terminal.say(*_section("Runs", _runs(found)), *_section("Calls", _counts(found)))
@@ -54,29 +59,6 @@ def diff(
 def _section(heading: str, lines: Iterator[str]) -> Iterator[str]:
     for number, line in enumerate(lines):
         yield (_MARGIN if number else f"{heading}:".ljust(len(_MARGIN))) + line
-
-
-def _headline(found: manage.RunDiff) -> str:
-    others = found.asked_otherwise + len(found.added) + found.uncompared
-    calls, changed = found.same + found.another_answer + others, len(found.changed_answers)
-    news = {
-        f"{found.asked_otherwise + found.uncompared:,} of {count_of(calls, 'call')} asked "
-        "something else": found.asked_otherwise + found.uncompared,
-        f"{count_of(len(found.added), 'call')} added": found.added,
-        f"{count_of(len(found.dropped), 'call')} dropped": found.dropped,
-    }
-    if not (changed or any(news.values())):
-        return f"Nothing changed: the same {count_of(calls, 'call')} got the same answers."
-    least = "at least " * bool(found.uncompared)
-    opening = f"{least}{count_of(changed, 'answer')} changed"
-    fields = Counter(each.path for pair in found.changed_answers for each in pair.verdicts)
-    for field, count in fields.most_common(1):
-        if count < changed and field not in _NO_FIELDS:
-            opening += f", {count:,} of them in `{terminal.fit(field, 30).rstrip()}`"
-    if not changed:
-        opening = "No change is known in the answers" if found.uncompared else "No answer changed"
-    said = "; ".join([opening, *(line for line, is_news in news.items() if is_news)])
-    return f"{said[0].upper()}{said[1:]}."
 
 
 def _why(found: manage.RunDiff, most: int | None) -> Iterator[str]:
@@ -95,26 +77,7 @@ def _why(found: manage.RunDiff, most: int | None) -> Iterator[str]:
     if most and (rest := found.causes[most:]):
         calls = count_of(sum(len(cause.pairs) for cause in rest), "call")
         yield f"{calls} with {count_of(len(rest), 'other cause')}; --all lists them"
-    again = [pair for pair in found.changed_answers if pair.kind == "answer"]
-    for (role, how), count in Counter((p.after.role, _how(p)) for p in again).most_common(most):
-        yield f"{count_of(count, f'{role} call' if role else 'call')}: the same request, {how}"
-    if found.uncompared:
-        why = "their requests are gone" if found.is_complete else "--all reads them too"
-        yield f"{count_of(found.uncompared, 'call')} with no label could not be paired: {why}"
-    elif not found.is_complete:
-        yield "(not every changed call was read; --all reads them)"
-
-
-def _how(pair: manage.CallPair) -> str:
-    before, after = pair.before, pair.after
-    if before.error or after.error:
-        return "which failed" if after.error else "which had failed"
-    if before.key != after.key:
-        return "given another of its samples"
-    if after.status == "hit":
-        return "but the store had another answer"
-    why = {"refreshed": "policy refresh", "miss": "it was not in the store"}.get(after.status)
-    return f"asked anew ({why or after.reason})"
+    yield from other_reasons(found, most)
 
 
 def _costs(found: manage.RunDiff) -> Iterator[str]:
@@ -135,12 +98,7 @@ def _runs(found: manage.RunDiff) -> Iterator[str]:
 
 
 def _counts(found: manage.RunDiff) -> Iterator[str]:
-    counts = {
-        "got another answer": found.another_answer,
-        "asked something else": found.asked_otherwise,
-        "not paired": found.uncompared,
-    }
-    yield ", ".join([f"{found.same:,} the same", *(f"{n:,} {k}" for k, n in counts.items() if n)])
+    yield call_counts(found)
     for what, calls in (("added", found.added), ("dropped", found.dropped)):
         if calls:
             yield f"{len(calls):,} {what}: {_described(calls)}"
@@ -159,14 +117,10 @@ def _first_few(names: list[str]) -> str:
 
 
 def _answers(changed: Sequence[manage.CallPair], most: int | None) -> Iterator[str]:
-    """Those with a short verdict come first: they are what a reader is looking for."""
-    ranked = sorted(changed, key=lambda pair: not pair.verdicts)
-    verdicts = Counter((p.after.role, str(each)) for p in changed for each in p.verdicts)
+    ranked, common = verdicts_first(changed), common_verdicts(changed)
     yield "Changed answers:"
-    for (role, verdict), count in verdicts.most_common(_VERDICTS_SHOWN):
-        if count > 1:
-            yield f"  {count_of(count, f'{role} answer' if role else 'answer')} with {verdict}"
-    if max(verdicts.values(), default=0) > 1:
+    yield from (f"  {line}" for line in common)
+    if common:
         yield ""
     brief = sum(bool(pair.verdicts) for pair in changed)
     shown = ranked[: most and min(most, brief + _TEXTS_SHOWN)]
