@@ -6,7 +6,14 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, AwareDatetime, Field, PlainValidator, ValidationError
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    Field,
+    NonNegativeInt,
+    PlainValidator,
+    ValidationError,
+)
 from pydantic_core import to_jsonable_python
 
 from lmcache.cache.errors import DamagedEntryError, NewerEntryError, UncacheableError
@@ -28,12 +35,17 @@ from lmcache.lm.response import LmResponse, TokenUsage
 from lmcache.lm.value import Value, shared, to_data
 from lmcache.support import jsontext
 
-ENTRY_VERSION = 1
 AnswerFormat = Literal["text", "json", "fallback"]
 
 _is_header_name = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII).fullmatch
 _is_header_value = re.compile(r"[^\x00\r\n\ud800-\udfff]*").fullmatch
 _LARGEST_EXPONENT = 400  # Beyond that of any float.
+
+
+def _some(text: str) -> str:
+    if not text:
+        raise ValueError("a value is empty")
+    return text
 
 
 class HttpResponse(Value):
@@ -49,6 +61,25 @@ class HttpResponse(Value):
 Answer = LmResponse | HttpResponse
 
 
+class Masking(Value):
+    """What masks left out of an entry's key. See specs/masks.md.
+
+    `names` are the masks that matched, `fields` those that were ignored, and `root` is what `cwd`
+    stood for. The rest go by placeholder: `quoted` has the values that a hit replaces in the
+    answer, and `pinned` what else the answer has of a value, which a hit's must have too.
+    """
+
+    names: tuple[str, ...] = ()
+    fields: tuple[str, ...] = ()
+    root: str | None = None
+    quoted: tuple[tuple[NonNegativeInt, Annotated[str, AfterValidator(_some)]], ...] = ()
+    pinned: tuple[tuple[NonNegativeInt, str], ...] = ()
+
+    @property
+    def used(self) -> tuple[str, ...]:
+        return self.names + self.fields
+
+
 def _as_key(checked: str) -> LmCacheKey:
     return str.__new__(LmCacheKey, checked)
 
@@ -61,10 +92,11 @@ class LmCacheEntry(Value):
     """One stored answer.
 
     `request` is JSON data, for audits and miss diffs, and a store's `get` may leave it out. A
-    store of your own can keep `to_bytes()` and give back `from_bytes()`.
+    store of your own can keep `to_bytes()` and give back `from_bytes()`. An entry with `masks`
+    has version 2, so that a release which could not rewrite its answer leaves it alone.
     """
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
     key: Annotated[str, Field(pattern=f"^{KEY_PATTERN}$"), AfterValidator(_as_key)]
     created_at: AwareDatetime = Field(
         default_factory=lambda: datetime.fromtimestamp(time.time(), UTC)
@@ -78,6 +110,7 @@ class LmCacheEntry(Value):
     format: AnswerFormat = "text"
     cost: Cost
     response: Answer = Field(union_mode="left_to_right")
+    masks: Masking | None = None
     request: Annotated[Mapping[str, Any], PlainValidator(_as_record)] | None = Field(
         default=None, repr=False
     )
@@ -98,6 +131,8 @@ class LmCacheEntry(Value):
         except ValidationError:
             # Python's own parser also reads lone surrogates and a byte-order mark.
             entry = cls._from_document(data)
+        if entry.version != 1:
+            _check_version(entry.version, has_masks=entry.masks is not None)
         if why := absurd_figure(entry) or absurd_depth(entry):
             raise DamagedEntryError(why)
         return entry
@@ -108,15 +143,19 @@ class LmCacheEntry(Value):
             document = jsontext.load(data)
         except ValueError as error:
             raise DamagedEntryError(f"it is not JSON ({error})") from None
-        version = document.get("version") if isinstance(document, dict) else None
-        if isinstance(version, int) and version > ENTRY_VERSION:
-            raise NewerEntryError(f"it has format {version}; upgrade lmcache to read it")
+        if isinstance(document, dict) and isinstance(version := document.get("version"), int):
+            _check_version(version, has_masks="masks" in document)
         try:
             return cls.model_validate(document)
         except ValidationError as error:
             first = error.errors(include_input=False)[0]
             where = ".".join(map(str, first["loc"])) or "entry"
             raise DamagedEntryError(f"{where}: {first['msg']}") from None
+
+
+def _check_version(version: int, *, has_masks: bool) -> None:
+    if version > (2 if has_masks else 1):
+        raise NewerEntryError(f"it has format {version}; upgrade lmcache to read it")
 
 
 def dump_entry(entry: LmCacheEntry, *, indent: int | None = None, request: bool = True) -> bytes:
@@ -135,6 +174,10 @@ def dump_entry(entry: LmCacheEntry, *, indent: int | None = None, request: bool 
         "cost": to_data(entry.cost),
         "response": response,
     }
+    if entry.masks is None:
+        del document["masks"]
+    else:
+        document.update(version=2, masks=to_data(entry.masks))
     if not request:
         del document["request"]
     data = jsontext.dump(document, indent)

@@ -164,6 +164,8 @@ def _facts(entry: LmCacheEntry) -> dict[str, str | None]:
         "endpoint": entry.fingerprint,
         "role": entry.role,
         "namespace": entry.namespace,
+        "masks": ", ".join(entry.masks.names) if entry.masks else None,
+        "ignored": ", ".join(entry.masks.fields) if entry.masks else None,
         "cost": f"{cost.input_tokens:,} tokens in, {cost.output_tokens:,} out, "
         f"{units.duration(cost.seconds, 1)}, "
         f"{'price unknown' if cost.usd is None else units.dollars(cost.usd)}",
@@ -196,16 +198,20 @@ def why(
     with opened(store) as cache:
         found = asyncio.run(manage.why(cache, key))
     entry, nearest, differences = found.entry, found.nearest, found.differences
+    suggestion, masked = found.suggestion, entry.masks.used if entry.masks else ()
     if as_json:
-        keys = {"key": entry.key, "nearest": nearest and nearest.key}
-        terminal.say_json(keys | {"differences": differences})
+        keys = {"key": entry.key, "nearest": nearest and nearest.key, "differences": differences}
+        of_masks = {"masked": masked, "suggestion": suggestion}
+        terminal.say_json(keys | {name: each for name, each in of_masks.items() if each})
         return
     if nearest is None:
         terminal.say(f"entry {_named(entry)}", "has no earlier request of its kind and namespace")
         return
     terminal.say(f"- nearest  {_named(nearest)}", f"+ entry    {_named(entry)}")
+    if masked:
+        terminal.say("", f"masked, and not compared: {', '.join(masked)}")
     if not differences:
-        terminal.say("", "They differ in nothing that entries record.")
+        terminal.say("", f"They differ in nothing {'else ' * bool(masked)}that entries record.")
     is_only = len(differences) == 1 and differences[0].path in _AROUND_THE_REQUEST
     for each in differences[:_DIFFERENCES_SHOWN]:
         title = f"only the {each.path} differs" if is_only else f"{each.path} differs"
@@ -217,6 +223,8 @@ def why(
                 terminal.say(" " * (4 + terminal.cells(same)) + "^")
     if len(differences) > _DIFFERENCES_SHOWN:
         terminal.say("", f"and {len(differences) - _DIFFERENCES_SHOWN:,} more; --json lists them")
+    if suggestion:
+        terminal.say("", *str(suggestion).split("\n"))
 
 
 def _named(entry: LmCacheEntry) -> str:

@@ -1,6 +1,7 @@
 """Looking inside a store and its runs, and changing what it holds. See docs/cli.md."""
 
 from lmcache.cache.explain.diff_text import Difference
+from lmcache.cache.explain.suggestion import Suggestion
 from lmcache.manage.browse import Explanation, list_entries, read_entry, why
 from lmcache.manage.comparing import diff
 from lmcache.manage.counting import Stats, StatsGroup, Verification, stats, verify
@@ -26,6 +27,7 @@ __all__ = [
     "RunTotals",
     "Stats",
     "StatsGroup",
+    "Suggestion",
     "Transfer",
     "Verification",
     "clear",

@@ -13,7 +13,9 @@ from lmcache.cache.backend.search import Search
 from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.explain.diff import shared_start
 from lmcache.cache.explain.diff_text import Difference
+from lmcache.cache.explain.masked_diff import masks_of
 from lmcache.cache.explain.nearest import find_nearest
+from lmcache.cache.explain.suggestion import Suggestion
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.cache.store import LmCacheStore
 from lmcache.manage import readable
@@ -23,11 +25,16 @@ _MATCHES_NAMED = 3
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
-    """How `entry` differs from `nearest`, which is None if no earlier entry can be compared."""
+    """How `entry` differs from `nearest`, which is None if no earlier entry can be compared.
+
+    What `entry.masks` left out of the key is no difference. `suggestion` has the masks or fields
+    with which `nearest` would have been a hit, if there are any.
+    """
 
     entry: LmCacheEntry
     nearest: LmCacheEntry | None
     differences: tuple[Difference, ...]
+    suggestion: Suggestion | None = None
 
 
 async def list_entries(
@@ -109,8 +116,13 @@ async def why(store: LmCacheStore, key: str | None = None) -> Explanation:
         made_by=made,
         any_namespace=True,
     )
-    nearest = await find_nearest(catalog, search)
-    return Explanation(entry=entry, nearest=nearest.entry, differences=tuple(nearest.differences))
+    nearest = await find_nearest(catalog, search, masks_of(entry))
+    return Explanation(
+        entry=entry,
+        nearest=nearest.entry,
+        differences=tuple(nearest.differences),
+        suggestion=nearest.suggestion,
+    )
 
 
 async def whole_key(catalog: Catalog, prefix: str) -> LmCacheKey:

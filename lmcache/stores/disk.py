@@ -9,6 +9,7 @@ from time import perf_counter
 from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.stores.backend import StoreBackend
+from lmcache.support.folders import root_above
 
 PathLike = str | os.PathLike[str]
 
@@ -70,12 +71,7 @@ def absolute(path: PathLike) -> Path:
 
 def repo_root(start: PathLike) -> Path:
     """The nearest folder upward with `.git`, else with `pyproject.toml`, else `start`."""
-    folder = absolute(start)
-    for marker in (".git", "pyproject.toml"):
-        for candidate in (folder, *folder.parents):
-            if os.path.exists(candidate / marker):
-                return candidate
-    return folder
+    return root_above(absolute(start))
 
 
 def make_private_folder(folder: Path) -> None:

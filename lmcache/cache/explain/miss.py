@@ -6,6 +6,7 @@ from lmcache.cache.backend import catalog_of
 from lmcache.cache.backend.search import Search
 from lmcache.cache.engine.question import Question
 from lmcache.cache.explain.nearest import Nearest, find_nearest
+from lmcache.cache.masks.choice import NO_MASKS, Masks
 from lmcache.cache.store import LmCacheStore, ManagedStore
 from lmcache.support.text import printable
 
@@ -21,10 +22,11 @@ async def miss_message(
     role: str | None,
     sample: int,
     known_cause: str | None,
+    masks: Masks = NO_MASKS,
 ) -> str:
     """`known_cause` is set where an entry was found and could not be used, or had no key."""
     asker = f'role "{role}"' if role else f'model "{question.model}"'
-    cause = known_cause or await _cause(store, question, namespace, sample)
+    cause = known_cause or await _cause(store, question, namespace, sample, masks)
     # The variable is the remedy only where it is the cause: an argument would still beat it.
     policy = "LMCACHE_POLICY=" if os.environ.get("LMCACHE_POLICY") else "the policy "
     lines = [f"no cached answer for {printable(asker)} (policy cache-only)", cause]
@@ -33,7 +35,9 @@ async def miss_message(
     return "\n".join(lines)
 
 
-async def _cause(store: LmCacheStore, question: Question, namespace: str, sample: int) -> str:
+async def _cause(
+    store: LmCacheStore, question: Question, namespace: str, sample: int, masks: Masks
+) -> str:
     if not isinstance(store, ManagedStore):
         return (
             f"a {type(store).__name__} cannot be searched for the nearest entry; "
@@ -43,7 +47,7 @@ async def _cause(store: LmCacheStore, question: Question, namespace: str, sample
     try:
         record = question.record(sample)
         search = Search(None, record, question.fingerprint, namespace, seconds=_SEARCH_SECONDS)
-        nearest = await find_nearest(catalog, search)
+        nearest = await find_nearest(catalog, search, masks)
     except Exception as error:  # The miss is the news. The error's text may be another's request.
         return f"the search for the nearest entry failed ({type(error).__name__})"
     return _explain(nearest, printable(catalog.location))
@@ -64,6 +68,8 @@ def _explain(nearest: Nearest, location: str) -> str:
             lines += [f"  and at {each}" for each in differences[1:_DIFFERENCES_SHOWN]]
             if len(differences) > _DIFFERENCES_SHOWN:
                 lines.append(f"  and at {len(differences) - _DIFFERENCES_SHOWN} more")
-    if not nearest.is_complete:
+    if nearest.suggestion:
+        lines.append(str(nearest.suggestion))
+    elif not nearest.is_complete:
         lines.append(f"  (there was time to search only {nearest.searched:,} entries)")
     return "\n".join(lines)

@@ -1,0 +1,115 @@
+"""What an entry notes of its masked values, and its answer with another request's in their place.
+
+An entry keeps only the values that its answer has, so it holds no more of a request than that.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from urllib.parse import unquote
+
+from lmcache.cache.entry import Answer, HttpResponse, Masking
+from lmcache.cache.masks.mask import Mask
+from lmcache.cache.masks.passages import Passages
+from lmcache.cache.masks.renaming import CannotRewriteError, Edit, Quotes, edited
+from lmcache.cache.masks.request import Masked
+from lmcache.cache.masks.search import Needles
+
+_JSON_ESCAPE = re.compile(r'\\+(["/bfnrt]|u[0-9a-fA-F]{4})|\\+')
+
+
+def masking_of(masked: Masked, answer: Answer) -> Masking | None:
+    """For the entry of a request and its own answer. None if no mask of the user's matched."""
+    if not masked.values:
+        return Masking(fields=masked.ignored) if masked.ignored else None
+    masks = {value: mask for mask, value in masked.values}
+    passages, quotes = Passages(answer, masked.api), Quotes(masks)
+    quoted: set[str] = set()
+    pinned: dict[str, set[str]] = {}
+    rest = []
+    for passage in passages:
+        text = "".join(passage.chunks)
+        spans = quotes.find(text)
+        for _, _, value in spans:
+            if passage.is_fixed or passages.has_other_forms:
+                pinned[value] = {value}
+            else:
+                quoted.add(value)
+        rest += edited([text], [Edit(start, end, "\0") for start, end, _ in spans])
+    for value, trace in _traces_in(_plain("\0".join(rest)), masks, masked.texts):
+        pinned.setdefault(value, set()).add(trace)
+    numbered = [(number, value) for number, (_, value) in enumerate(masked.values)]
+    return Masking(
+        names=tuple(sorted({mask.name for mask in masks.values()})),
+        fields=masked.ignored,
+        root=next((value for value, mask in masks.items() if mask.name == "cwd"), None),
+        quoted=tuple((number, value) for number, value in numbered if value in quoted),
+        pinned=tuple(
+            (n, trace) for n, value in numbered for trace in sorted(pinned.get(value, ()))
+        ),
+    )
+
+
+def _traces_in(text: str, masks: dict[str, Mask], request: list[str]) -> Iterator[tuple[str, str]]:
+    """The values of which some trace is left in `text`, each with that trace."""
+    owners: dict[str, list[str]] = {}
+    for value, mask in masks.items():
+        for trace in _traces(mask, value):
+            owners.setdefault(trace, []).append(value)
+    found = {
+        trace
+        for start, end, trace in Needles(owners).find(text)
+        if masks[owners[trace][0]].is_apart(text, start, end)
+    }
+    # What the request says outside its masks, the model may repeat.
+    told = {trace for *_, trace in Needles(found).find(_plain("\0".join(request)))} if found else ()
+    for trace in found:
+        yield from ((v, trace) for v in owners[trace] if trace not in told or trace == _plain(v))
+
+
+def _traces(mask: Mask, value: str) -> set[str]:
+    return {_plain(each) for each in (value, *mask.traces(value))}
+
+
+def _plain(text: str) -> str:
+    """One form for all the ways in which a text may be escaped or cased."""
+    if "\\" in text:
+        text = _JSON_ESCAPE.sub(lambda m: json.loads(f'"\\{m[1]}"') if m[1] else "\\", text)
+    if not text.isascii():  # A stream may have cut a character in two.
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return unquote(text).lower()
+
+
+def renamed_values(masking: Masking, masked: Masked) -> dict[str, tuple[Mask, str]]:
+    """For each value that an answer quotes, its mask and today's. Raises CannotRewriteError."""
+    values = masked.values
+    if any(number >= len(values) for number, _ in (*masking.quoted, *masking.pinned)):
+        raise CannotRewriteError
+    for number, trace in masking.pinned:
+        if trace != values[number].text and trace not in _traces(*values[number]):
+            raise CannotRewriteError
+    renamed: dict[str, tuple[Mask, str]] = {}
+    for number, old in masking.quoted:  # One timestamp may have become two.
+        if renamed.setdefault(old, values[number])[1] != values[number].text:
+            raise CannotRewriteError
+    return renamed
+
+
+def rewritten(answer: Answer, masking: Masking, masked: Masked) -> Answer:
+    """A stored answer as it is given to the request `masked`. Raises CannotRewriteError."""
+    values = renamed_values(masking, masked)
+    handle = None if isinstance(answer, HttpResponse) else answer.continuation
+    if handle and not handle.covered_digest:  # Nothing would show that it holds the old values.
+        answer = answer.model_copy(update={"continuation": None})
+    renamed = {old: new for old, (_, new) in values.items()}
+    if all(old == new for old, new in renamed.items()):
+        return answer
+    passages = Passages(answer, masked.api)
+    quotes = Quotes({old: mask for old, (mask, _) in values.items()})
+    for passage in passages:
+        if edits := quotes.edits("".join(passage.chunks), renamed):
+            moves_text = any(len(each.text) != each.end - each.start for each in edits)
+            if passage.is_fixed or (moves_text and passages.has_offsets):
+                raise CannotRewriteError
+            passages.edit(passage, edits)
+    return passages.answer()
