@@ -61,8 +61,8 @@ def test_a_file_as_an_editor_saves_it_still_hits(recorded, save):
     assert replay().value.text == "naïve 😀\nanswer"
 
 
-def test_a_hit_never_validates_the_request(recorded):
-    recorded.write_bytes(recorded.read_bytes().replace(b'"role": "user"', b'"role": 7'))
+def test_a_hit_never_parses_the_request(recorded):
+    recorded.write_bytes(recorded.read_bytes().replace(b'"role": "user"', b'"role": ?'))
     assert replay().cache.status == "hit"
 
 

@@ -17,6 +17,7 @@ from lmcache import (
     open_store,
 )
 from lmcache.cache.backend import backend_of
+from lmcache.cache.entry import Masking
 from lmcache.testing import ScriptedLm
 from tests.helpers import ask, counting_lm, entry_for, keys_of
 from tests.stores.conversations import Folder, Prefix, assert_whole, noise, put, turns
@@ -65,6 +66,13 @@ async def test_an_answer_needs_no_piece_and_no_other_entry(place):
 
     await put(store, turns(4)[3:])  # A later turn brings the pieces back.
     await assert_whole(store, entries[1:])
+
+
+async def test_an_entry_in_pieces_keeps_its_masks(place):
+    store, (entry,) = place.open(), turns(1, masks=Masking(names=("uuid",)))
+    await put(store, [entry])
+    assert place.pieces() and (await store.get(entry.key)).masks == entry.masks
+    await assert_whole(store, [entry])
 
 
 async def test_a_piece_goes_with_the_last_entry_that_needs_it(place):

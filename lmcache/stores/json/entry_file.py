@@ -5,16 +5,16 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from lmcache.cache.entry import LmCacheEntry, check_entry_size, dump_entry, with_fields
-from lmcache.cache.errors import DamagedEntryError
+from lmcache.cache.errors import DamagedEntryError, NewerEntryError
 from lmcache.lm.frozen import freeze
 from lmcache.stores import pieces
 from lmcache.support import jsontext
 
-# The first release takes a file of version 2 for a newer one, and leaves it alone.
-_WHOLE_VERSION, _SPLIT_VERSION = b'{\n  "version": 1,', b'{\n  "version": 2,'
-_REQUEST_LINE, _PIECES_LINE = b'\n  "request": ', b'\n  "pieces": '
+# A file has version 2 if it has pieces or masks, so that the first release leaves it alone.
+_VERSION_1, _VERSION_2 = b'{\n  "version": 1,', b'{\n  "version": 2,'
+_MASKS_LINE, _REQUEST_LINE, _PIECES_LINE = b'\n  "masks": ', b'\n  "request": ', b'\n  "pieces": '
 _ENDINGS = (b"\n}\n", b"\n}\r\n")
-_FIELDS_BEFORE_REQUEST = len(LmCacheEntry.model_fields) - 1
+_ANSWER_FIELDS = LmCacheEntry.model_fields.keys() - {"masks", "request"}
 
 
 class EntryFile(NamedTuple):
@@ -36,8 +36,8 @@ def pack(entry: LmCacheEntry) -> EntryFile:
     answer = dump_entry(entry, indent=2, request=False)
     check_entry_size(len(answer) + len(request))
     rest = jsontext.dump({"request": split.outline, "pieces": list(split.pieces)}, 2)
-    fields = answer.removeprefix(_WHOLE_VERSION).removesuffix(b"\n}")
-    return EntryFile(b"%b%b,%b\n" % (_SPLIT_VERSION, fields, rest[1:]), split.pieces)
+    fields = answer[len(_VERSION_1) :].removesuffix(b"\n}")
+    return EntryFile(b"%b%b,%b\n" % (_VERSION_2, fields, rest[1:]), split.pieces)
 
 
 def pack_whole(entry: LmCacheEntry) -> EntryFile:
@@ -50,13 +50,13 @@ def answer_of(data: bytes) -> LmCacheEntry:
     end = data.find(_REQUEST_LINE)
     if end > 0 and data.endswith(_ENDINGS):
         start = data[:end].rstrip(b",\r") + b"}"
-        if start.startswith(_SPLIT_VERSION) and data.rfind(_PIECES_LINE) > end:
-            start = _WHOLE_VERSION + start[len(_SPLIT_VERSION) :]
-        if start.startswith(_WHOLE_VERSION) or not _may_be_split(data):
-            with suppress(DamagedEntryError):
-                entry = LmCacheEntry.from_bytes(start)
-                if len(entry.__pydantic_fields_set__) == _FIELDS_BEFORE_REQUEST:
-                    return entry
+        is_split = start.startswith(_VERSION_2) and data.rfind(_PIECES_LINE) > end
+        if is_split and _MASKS_LINE not in data:
+            start = _VERSION_1 + start[len(_VERSION_2) :]
+        with suppress(DamagedEntryError, NewerEntryError):  # The whole file tells.
+            entry = LmCacheEntry.from_bytes(start)
+            if entry.__pydantic_fields_set__ >= _ANSWER_FIELDS:
+                return entry
     return entry_of(data, None)
 
 
@@ -69,7 +69,8 @@ def entry_of(data: bytes, fetch: pieces.Fetch | None) -> LmCacheEntry:
     if not (isinstance(document, dict) and document.get("version") == 2 and "pieces" in document):
         return LmCacheEntry.from_bytes(data)
     names, outline = document.pop("pieces"), document.pop("request", None)
-    entry = LmCacheEntry.from_bytes(jsontext.dump(document | {"version": 1}))
+    version = 2 if "masks" in document else 1
+    entry = LmCacheEntry.from_bytes(jsontext.dump(document | {"version": version}))
     if fetch is None:
         return entry
     return with_fields(entry, request=freeze(pieces.join(outline, names, fetch)))
