@@ -190,3 +190,25 @@ async def test_an_entry_is_stored_whole_while_the_node_of_its_pieces_hangs(nodes
     with hung.hung():
         await put(store, elsewhere[:1])
         await assert_whole(store, [elsewhere[0]])
+
+
+def test_a_slot_that_moves_to_another_node_is_followed_with_no_fault(nodes):
+    lm = CachedLm(counting_lm(), open_store(nodes[0].url), on_error="raise")
+    assert status_of(lm, "moved", "read-only") == "miss"
+    slot = nodes[0].admin("CLUSTER", "KEYSLOT", lm.key_for(ask("moved")))
+    home = slot * 3 // 16384
+    move(slot, nodes[home - 1], nodes)
+    try:
+        assert [status_of(lm, "moved") for _ in range(2)] == ["miss", "hit"]
+        assert nodes[home - 1].admin("DBSIZE") == 1
+    finally:
+        nodes[home - 1].admin("FLUSHALL")
+        move(slot, nodes[home], nodes)
+
+
+def move(empty_slot, target, nodes):
+    name = target.admin("CLUSTER", "MYID")
+    other = next(node for node in nodes if node is not target).admin("CLUSTER", "MYID")
+    target.admin("CLUSTER", "SETSLOT", empty_slot, "IMPORTING", other)  # So that its word counts.
+    for node in (target, *nodes):
+        node.admin("CLUSTER", "SETSLOT", empty_slot, "NODE", name)
