@@ -31,6 +31,7 @@ _NOISE_HEADER = re.compile(
 )
 _READABLE = frozenset(
     {"anthropic-beta", "anthropic-version", "openai-beta", "accept-language"}
+    | {"accept", "content-type"}
     | {"alt", "api-version", "beta"}
 )
 

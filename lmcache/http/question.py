@@ -1,24 +1,24 @@
 """An HTTP request, as the engine sees it."""
 
-import json
 import re
 from collections.abc import Collection, Iterator
-from typing import NoReturn
 
 import httpx2
-from pydantic_core import from_json
 
 from lmcache.cache.entry import Answer, AnswerFormat, HttpResponse
 from lmcache.cache.errors import UncacheableError
 from lmcache.cache.keys.key import KeyDraft, draft_for_json
 from lmcache.cache.keys.record import Record
 from lmcache.cache.keys.redaction import redact, why_unstorable
+from lmcache.cache.limits import MAX_REQUEST_BYTES
 from lmcache.cache.policy import LmCachePolicy
 from lmcache.http.credentials import accounts_of, secrets_of
 from lmcache.http.echoes import restore_echoes
 from lmcache.http.envelope import address_of, keyed_headers, shown_headers
-from lmcache.wire.api import ApiRequest
+from lmcache.wire.api import Api, ApiRequest
 from lmcache.wire.apis import api_of, apis_at
+from lmcache.wire.apis.named_paths import NamedPaths
+from lmcache.wire.bodies import CODINGS, decompressed, described, json_object
 from lmcache.wire.fields import Json
 
 _POLICY, _SAMPLE, _ROLE = _CONTROLS = "x-lmcache-policy", "x-lmcache-sample", "x-lmcache-role"
@@ -32,7 +32,12 @@ class HttpQuestion:
     `uncountable` why a budget cannot count it.
     """
 
-    def __init__(self, request: httpx2.Request, ignored_headers: Collection[str]) -> None:
+    def __init__(
+        self,
+        request: httpx2.Request,
+        ignored_headers: Collection[str],
+        cache_paths: NamedPaths | None = None,
+    ) -> None:
         url = request.url
         self.request = request
         self.address = address_of(url.scheme, url.netloc, url.raw_path)
@@ -40,7 +45,9 @@ class HttpQuestion:
         self.headers, self._controls = keyed_headers(
             request.headers.raw, url.netloc, ignored_headers
         )
-        self.api = next(iter(apis_at(request.method, self.fingerprint)), None)
+        is_named = cache_paths and cache_paths.is_at(request.method, self.fingerprint)
+        self._named = cache_paths if is_named else None
+        self.api = next(iter(apis_at(request.method, self.fingerprint)), self._named)
         self.body: Json = {}
         self.bypass: str | None = NOT_A_CALL
         self.model = ""
@@ -71,21 +78,43 @@ class HttpQuestion:
                 raise ValueError(f"unknown header {name}; use {', '.join(_CONTROLS)}")
 
     def read_body(self, content: bytes) -> None:
-        body = _json_object(content)
-        self.api = api = (
-            None if body is None else api_of(self.request.method, self.fingerprint, body)
-        )
-        if api is None or body is None:
-            self.bypass = "body is not a JSON object" if body is None else NOT_A_CALL
+        """Raises BodyTooLargeError."""
+        self.api = api = self._recognised(content)
+        if api is None:
             return
-        request = ApiRequest(self.fingerprint, self.address.query, body)
-        self.body = body
+        body = self.body
+        request = ApiRequest(self.fingerprint, self.address.query, body, self.headers)
         self.model = api.model(request)
         self.streams = api.streams(request)
         self.temperature = api.temperature(body)
         self.max_output_tokens = api.max_output_tokens(body)
         self.bypass = api.bypass(request)
         self.uncountable = api.uncountable(request)
+
+    def _recognised(self, content: bytes) -> Api | None:
+        """Sets `body` if the request is a call, and otherwise `bypass`."""
+        coding = self.request.headers.get("content-encoding", "identity").strip().lower()
+        if coding in CODINGS:
+            if (plain := decompressed(content, coding, MAX_REQUEST_BYTES)) is None:
+                self.bypass = f"body is not valid {coding}"
+                return None
+            content = plain
+            self.headers.pop("content-encoding", None)
+        method = self.request.method
+        body = {} if method == "GET" and not content else json_object(content)
+        if body is not None and (api := api_of(method, self.fingerprint, body)):
+            self.body = api.opened(body)
+            return api
+        if self._named:
+            kind, self.body = described(content, self.request.headers.get("content-type", ""))
+            # Either may choose the form of the answer, in an API that is not known.
+            accepted = self.request.headers.get("accept", "*/*")
+            self.headers |= {"content-type": kind, "accept": accepted}
+        elif body is None and coding not in ("identity", *CODINGS):
+            self.bypass = "body is compressed, and not with gzip or deflate"
+        elif body is None:
+            self.bypass = "body is not a JSON object"
+        return self._named
 
     @property
     def provider(self) -> str:
@@ -130,18 +159,3 @@ class HttpQuestion:
         if type(answer) is not HttpResponse:
             return False
         return self.api is None or self.api.is_answer(self.body, answer.body)
-
-
-def _json_object(content: bytes) -> Json | None:
-    try:
-        try:
-            body = from_json(content, allow_inf_nan=False)
-        except ValueError:  # The quicker parser refuses lone surrogates, which JavaScript sends.
-            body = json.loads(content.decode(), parse_constant=_refuse)
-    except (ValueError, RecursionError):
-        return None
-    return body if isinstance(body, dict) else None
-
-
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(constant)

@@ -6,14 +6,16 @@ import httpx2
 
 from lmcache.cache.entry import HttpResponse
 from lmcache.cache.outcome import CacheStatus
+from lmcache.wire.bodies import CHARSET_HEADER, reply_bytes
 
 REFUSAL = "lmcache_refusal"  # The extension that holds a refusal's message.
 _STATUS, _KEY, _REASON = _OUTCOME = "x-lmcache-status", "x-lmcache-key", "x-lmcache-reason"
 
 
 def replay(answer: HttpResponse, status: CacheStatus, key: str | None) -> httpx2.Response:
-    body = answer.body.encode(errors="replace")
+    body = reply_bytes(answer.body, answer.headers)
     named = {**answer.headers, "content-length": len(body), _STATUS: status, _KEY: key or ""}
+    named.pop(CHARSET_HEADER, None)
     headers = [(name.encode(), str(value).encode()) for name, value in named.items()]
     return httpx2.Response(answer.status, headers=headers, stream=httpx2.ByteStream(body))
 

@@ -1,5 +1,6 @@
 """An entry's conversation and answer for people to read, whichever API it was made for."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,6 +8,7 @@ from lmcache.cache.entry import HttpResponse, LmCacheEntry
 from lmcache.cache.keys.record import DIGESTS_ONLY, api_of_record, fields_of
 from lmcache.lm.value import to_data
 from lmcache.wire.apis import apis_at
+from lmcache.wire.bodies import CHARSET_HEADER
 from lmcache.wire.conversation import Part, Piece, Turn, as_result, image, other, text_at, turn
 from lmcache.wire.fields import Json, as_objects, as_text
 
@@ -26,9 +28,15 @@ def answers(entry: LmCacheEntry) -> list[Turn]:
     response = entry.response
     if not isinstance(response, HttpResponse):
         return [turn("assistant", _neutral_pieces(to_data(response.assistant)))]
-    # The request may not have been kept, so the API is told by the endpoint alone.
-    readings = (api.answers(response.body) for api in apis_at("POST", entry.fingerprint))
-    return next(filter(None, readings), [Turn("assistant", [Part("text", response.body)])])
+    # Where the request was not kept, the API is told by the endpoint alone.
+    known = entry.request and api_of_record(entry.request)
+    apis = [known] if known else apis_at("POST", entry.fingerprint)
+    whole = Part("text", response.body)
+    if CHARSET_HEADER in response.headers:
+        kind = response.headers.get("content-type", "binary")
+        whole = Part("other", "", f"{kind}, {len(response.body):,} bytes")
+    readings = (api.answers(response.body) for api in apis)
+    return next(filter(None, readings), [Turn("assistant", [whole])])
 
 
 def options(entry: LmCacheEntry) -> dict[str, Any]:
@@ -50,8 +58,12 @@ def options(entry: LmCacheEntry) -> dict[str, Any]:
 
 
 def prompt(entry: LmCacheEntry) -> str:
-    """The last thing that the model was told, as text."""
-    return next(map(text_of, reversed(conversation(entry))), "")
+    """The last thing that the model was told, as text. For a call with no turns, its body."""
+    if turns := conversation(entry):
+        return text_of(turns[-1])
+    request = entry.request or {}
+    body = None if DIGESTS_ONLY in request else request.get("body")
+    return json.dumps(body, ensure_ascii=False) if body else ""
 
 
 def answer(entry: LmCacheEntry) -> str:

@@ -4,7 +4,8 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import ClassVar, NamedTuple
+from types import MappingProxyType
+from typing import ClassVar, Literal, NamedTuple
 
 from lmcache.wire.conversation import Piece, Turn, answers
 from lmcache.wire.fields import Json, as_count, as_text, read_object
@@ -13,6 +14,8 @@ from lmcache.wire.framing.sse import Sse
 from lmcache.wire.marks import with_sampling
 from lmcache.wire.reader import Reader, is_failure
 
+Names = tuple[str, ...]
+
 
 class ApiRequest(NamedTuple):
     """A request to an API. `path` may have the scheme and host before it."""
@@ -20,6 +23,7 @@ class ApiRequest(NamedTuple):
     path: str
     query: tuple[tuple[str, str], ...]
     body: Json
+    headers: Mapping[str, str] = MappingProxyType({})
 
 
 class Api(ABC):
@@ -27,33 +31,45 @@ class Api(ABC):
 
     provider: ClassVar[str]
     """Whose API it is, as the price list names them."""
-    endings: ClassVar[tuple[str, ...]]
+    endings: ClassVar[Names]
     """How its paths end. It is recognised at any host, and under any prefix."""
+    within: ClassVar[str] = ""
+    """What its paths also have in them, where their ending says too little."""
+    method: ClassVar[str] = "POST"
     reader: ClassVar[type[Reader]]
     framing: ClassVar[type[Framing]] = Sse
     turns_field: ClassVar[str]
     """The field of a request that lists the conversation."""
-    system_fields: ClassVar[tuple[str, ...]] = ()
+    system_fields: ClassVar[Names] = ()
     """The other fields that `conversation` shows."""
-    limit_fields: ClassVar[tuple[str, ...]] = ()
+    limit_fields: ClassVar[Names] = ()
     """The names of a request's limit on output tokens."""
     signed_fields: ClassVar[frozenset[str]] = frozenset()
     """An object with one of these is signed or encrypted: the provider refuses it if changed."""
-    finish_fields: ClassVar[tuple[str, ...]] = ()
+    finish_fields: ClassVar[Names] = ()
     """The names under which a reply gives its finish reasons."""
-    echo_fields: ClassVar[tuple[str, ...]] = ()
+    echo_fields: ClassVar[Names] = ()
     """The fields of a request that its reply repeats, secrets and all."""
     can_be_masked: ClassVar[bool] = True
     """False if a reply is made from the request's exact text, as a vector is."""
+    reply_headers: ClassVar[Names] = ()
+    """How the names start of further headers that its clients read, and so are stored."""
+    billing: ClassVar[Literal["tokens", "free", "unknown"]] = "tokens"
+    is_served_live: ClassVar[bool] = True
+    """False if its answers go stale, so that a stored one is served only offline."""
 
     # The request.
 
     def is_at(self, method: str, path: str) -> bool:
-        return method == "POST" and path.endswith(self.endings)
+        return method == self.method and path.endswith(self.endings) and self.within in path
 
     @abstractmethod
     def is_call(self, body: Json) -> bool:
         """Whether this is its body. Other services may have a path that ends as its own does."""
+
+    def opened(self, body: Json) -> Json:
+        """The body as it is keyed and recorded, with any call that it wraps brought to the top."""
+        return body
 
     def model(self, request: ApiRequest) -> str:
         return as_text(request.body.get("model"))
@@ -107,7 +123,7 @@ class Api(ABC):
         if read_object(body) is not None:
             return None
         framing = self.framing()
-        return [*framing.feed(body.encode(errors="replace")), *framing.feed(b"")]
+        return [*framing.feed(body.encode(framing.charset, "replace")), *framing.feed(b"")]
 
     def documents(self, body: str) -> list[Json]:
         """A stored reply, or each of its events. One that is not a JSON object is empty."""
@@ -120,11 +136,11 @@ class Api(ABC):
         texts = {at: json.dumps(each, separators=(",", ":")) for at, each in changed.items()}
         if (frames := self.frames(body)) is None:
             return texts.get(0, body)
-        data, pieces, start = body.encode(errors="replace"), [], 0
+        data, pieces, start = body.encode(self.framing.charset, "replace"), [], 0
         for at, (name, _, end) in enumerate(frames):
             pieces.append(self.framing.encode(name, texts[at]) if at in texts else data[start:end])
             start = end
-        return b"".join([*pieces, data[start:]]).decode()
+        return b"".join([*pieces, data[start:]]).decode(self.framing.charset)
 
     def answers(self, body: str) -> list[Turn]:
         """What a stored reply says, plain or streamed: a turn for each choice."""

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from lmcache.wire.fields import Json, as_text, joined
 
 Kind = Literal["text", "reasoning", "tool_call", "tool_result", "image", "other"]
+_FORMATS = {"/9j/": "jpeg", "R0lG": "gif", "UklG": "webp"}
 
 
 class Part(NamedTuple):
@@ -74,6 +75,18 @@ def image(url: object = "", media_type: object = "", base64: object = "") -> Pie
         media_type = source[5:100].partition(";")[0]
     # The holder is not the document's: an image has no text to rewrite.
     return Piece("image", {"url": source}, "url", as_text(media_type), place=object())
+
+
+def bare_image(base64: object) -> Piece:
+    """An image that comes with no media type. Its first bytes tell."""
+    start = as_text(base64)[:4]
+    return image("", f"image/{_FORMATS.get(start, 'png')}", base64)
+
+
+def counted(count: int, noun: str) -> Iterator[Piece]:
+    """An answer that has no text, such as "3 embeddings". Nothing, for a count of 0."""
+    if count:
+        yield other(f"{count:,} {noun}{'s' * (count != 1)}")
 
 
 def other(*words: object) -> Piece:

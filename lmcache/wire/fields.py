@@ -15,6 +15,10 @@ def as_objects(value: object) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
+def as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
 def as_text(value: object) -> str:
     return value if isinstance(value, str) else ""
 

@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import ClassVar
 
 from lmcache.lm.response import TokenUsage
@@ -56,6 +57,9 @@ class Reader(ABC):
         """What each model used. The first is billed for `tool_uses`."""
         return [Share(self.model, self.usage(), self.raw_usage)]
 
+    def read_head(self, model: str, headers: Mapping[str, str]) -> None:  # noqa: B027 (few need it)
+        """Takes in the model that was asked for, and the reply's headers."""
+
     def read_body(self, text: str) -> Json | None:
         """Takes in a plain reply, and returns it parsed."""
         if (reply := self._parsed(text)) is not None:
@@ -73,6 +77,9 @@ class Reader(ABC):
         elif frame.name != "ping" and (event := self._parsed(frame.data)) is not None:
             self._read_event(event)
         return event
+
+    def read_end(self) -> None:  # noqa: B027 (few APIs end this way)
+        """Takes in that a stream has ended cleanly, after one or more events."""
 
     def fail(self, why: str) -> None:
         self.failure = self.failure or why or "the reply is an error"

@@ -8,6 +8,7 @@ import pytest
 from lmcache.wire.apis import APIS, api_of, apis_at
 from lmcache.wire.conversation import Part, Turn
 from lmcache.wire.fields import read_object
+from lmcache.wire.framing.base import Frame
 from tests.http.helpers import CHAT, GEMINI, MESSAGES, RESPONSES
 from tests.providers.exchanges import PARIS, ROME, rich_reply
 
@@ -106,5 +107,5 @@ def test_fields_of_any_shape_are_read_without_an_error(api, odd):
         assert all(isinstance(part.text, str) for turn in turns for part in turn.parts)
         reader = api.reader({})
         reader.read_body(json.dumps(document))
-        reader.read_frame(api.frames(api.framing.encode("", json.dumps(document)).decode())[0])
+        reader.read_frame(Frame("", json.dumps(document), 0))
         assert reader.usage().output_tokens == 0

@@ -1,6 +1,8 @@
 """One table of replies goes through both the adapter and the transport, and they agree."""
 
 import base64
+import json
+from dataclasses import replace
 from typing import NamedTuple
 
 import pytest
@@ -155,6 +157,21 @@ async def test_the_adapter_and_the_transport_agree_on_every_reply(server, api, s
                 assert (cost.input_tokens, cost.output_tokens) == tokens, row
                 assert cost.usd == spent.usd > 0, row
     assert len(server.requests) == 2 * len(TABLE[api])
+
+
+@pytest.mark.parametrize("asks_for_a_stream", [False, True])
+@pytest.mark.parametrize("api", TABLE)
+async def test_an_answer_in_the_form_that_was_not_asked_for_is_an_answer(
+    server, api, asks_for_a_stream
+):
+    plain, events = FORMS[api](TABLE[api][0].reason, "Hi", True)
+    with_a_bom = replace(Reply.json(plain), body=json.dumps(plain).encode("utf-8-sig"))
+    server.default = with_a_bom if asks_for_a_stream else Reply.sse(*events)
+    assert (await call(adapter(api, server.url), ask(), asks_for_a_stream)).value.text == "Hi"
+    with client_of(server) as client:
+        live, hit = (client.post(PATHS[api], json=chat(stream=asks_for_a_stream)) for _ in range(2))
+        assert (status(hit), hit.content) == ("hit", live.content)
+        assert client.cache.report().total.spent.output_tokens == 3
 
 
 async def test_a_failure_is_not_stored_through_an_adapter(server):

@@ -3,7 +3,21 @@
 from functools import lru_cache
 
 from lmcache.wire.api import Api
-from lmcache.wire.apis import chat, embeddings, gemini, messages, responses
+from lmcache.wire.apis import (
+    bedrock_converse,
+    bedrock_invoke,
+    chat,
+    cohere,
+    completions,
+    embeddings,
+    gemini,
+    gemini_embeddings,
+    messages,
+    ollama,
+    responses,
+    token_counts,
+    vertex,
+)
 from lmcache.wire.fields import Json
 
 # A new one goes last: a call belongs to the first that recognises it, and that decides its key.
@@ -13,6 +27,26 @@ APIS: tuple[Api, ...] = (
     embeddings.Embeddings(),
     messages.Messages(),
     gemini.Gemini(),
+    completions.Completions(),
+    responses.Compaction(),
+    gemini_embeddings.GeminiEmbeddings(),
+    vertex.ClaudeOnVertex(),
+    vertex.MistralOnVertex(),
+    bedrock_converse.Converse(),
+    bedrock_invoke.ClaudeOnBedrock(),
+    bedrock_invoke.EmbeddingsOnBedrock(),
+    bedrock_invoke.Invoke(),
+    ollama.OllamaChat(),
+    ollama.OllamaGenerate(),
+    ollama.OllamaEmbed(),
+    cohere.CohereChat(),
+    cohere.CohereChatV1(),
+    cohere.CohereEmbed(),
+    cohere.Rerank(),
+    token_counts.MessagesCount(),
+    token_counts.ResponsesCount(),
+    token_counts.GeminiCount(),
+    token_counts.BedrockCount(),
 )
 
 

@@ -1,11 +1,11 @@
 """OpenAI's Chat Completions API, as it and the servers that copy it speak it."""
 
-import re
 from collections.abc import Iterator
+from typing import ClassVar
 
 from lmcache.lm.response import TokenUsage
-from lmcache.wire.api import Api, ApiRequest
-from lmcache.wire.apis.openai_shared import openai_usage, prewarm
+from lmcache.wire.api import Api, ApiRequest, Names
+from lmcache.wire.apis.openai_shared import openai_usage, prewarm, uncounted_stream
 from lmcache.wire.conversation import Piece, Turn, as_result, image, other, text_at, turn
 from lmcache.wire.fields import Json, as_count, as_object, as_objects, as_text, error_message
 from lmcache.wire.marks import InOrder, by_position, in_list, in_object, marked, tool_result
@@ -13,10 +13,6 @@ from lmcache.wire.reader import Reader
 from lmcache.wire.usage import Share
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
-# Hosts whose streams end with their usage, whether or not it is asked for.
-_ALWAYS_COUNTS = re.compile(
-    r"https://(openrouter\.ai|api\.(groq\.com|mistral\.ai|deepseek\.com|perplexity\.ai))/"
-)
 
 
 class ChatReader(Reader):
@@ -41,7 +37,7 @@ class ChatReader(Reader):
         self._read_event(reply)
         choices = as_objects(reply.get("choices"))
         self.is_finished = bool(choices) and all(
-            isinstance(message := choice.get("message"), dict)
+            isinstance(message := self._message_of(choice, "message"), dict)
             and (as_text(choice.get("finish_reason")) or _speaks(message))
             for choice in choices
         )
@@ -58,10 +54,17 @@ class ChatReader(Reader):
                 self.fail(error_message(choice["error"]))
             self._judge(choice.get("native_finish_reason"))  # OpenRouter's word from upstream.
             ended[index] = self._judge(choice.get("finish_reason")) or ended.get(index, False)
-            if index not in self._has_spoken and _speaks(as_object(choice.get("delta"))):
+            if index not in self._has_spoken and _speaks(
+                as_object(self._message_of(choice, "delta"))
+            ):
                 self._has_spoken.add(index)
-        asked_for = as_count(self.request_body.get("n")) or 1
-        self.has_finish_reason = len(ended) >= asked_for and all(ended.values())
+        self.has_finish_reason = all(ended.values()) and len(ended) >= self._choices_asked_for()
+
+    def _choices_asked_for(self) -> int:
+        return as_count(self.request_body.get("n")) or 1
+
+    def _message_of(self, choice: Json, field: str) -> object:
+        return choice.get(field)
 
     def _read_done(self) -> None:
         self.is_finished = True
@@ -95,7 +98,7 @@ def _speaks(message: Json) -> bool:
 
 class Chat(Api):
     provider = "openai"
-    endings = ("/chat/completions",)
+    endings: ClassVar[Names] = ("/chat/completions",)
     reader = ChatReader
     turns_field = "messages"
     limit_fields = ("max_completion_tokens", "max_tokens")
@@ -127,14 +130,7 @@ class Chat(Api):
         return prewarm(body)
 
     def uncountable(self, request: ApiRequest) -> str | None:
-        options = as_object(request.body.get("stream_options"))
-        has_usage = options.get("include_usage") or _ALWAYS_COUNTS.match(request.path)
-        if self.streams(request) and not has_usage:
-            return (
-                "a Chat Completions stream that reports no usage; send "
-                'stream_options={"include_usage": true} (in LangChain, stream_usage=True)'
-            )
-        return None
+        return uncounted_stream(request, "Chat Completions")
 
     def conversation(self, body: Json) -> Iterator[Turn]:
         for message in as_objects(body["messages"]):

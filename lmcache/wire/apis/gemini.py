@@ -1,9 +1,11 @@
 """Google's Gemini API, at its own host and on Vertex. A request's names may be in snake case."""
 
 from collections.abc import Iterator
+from typing import ClassVar
+from urllib.parse import unquote
 
 from lmcache.lm.response import TokenUsage
-from lmcache.wire.api import Api, ApiRequest
+from lmcache.wire.api import Api, ApiRequest, Names
 from lmcache.wire.conversation import Piece, Turn, image, other, text_at, turn
 from lmcache.wire.fields import Json, as_count, as_object, as_objects, as_text, first_set
 from lmcache.wire.marks import InOrder, by_position, in_list, in_object, marked, with_sampling
@@ -69,8 +71,8 @@ class GeminiReader(Reader):
 
 class Gemini(Api):
     provider = "google"
-    endings = (":generateContent", _STREAM)
-    reader = GeminiReader
+    endings: ClassVar[Names] = (":generateContent", _STREAM)
+    reader: ClassVar[type[Reader]] = GeminiReader
     turns_field = "contents"
     system_fields = ("systemInstruction", "system_instruction")
     limit_fields = ("maxOutputTokens", "max_output_tokens")
@@ -81,7 +83,7 @@ class Gemini(Api):
         return "contents" in body
 
     def model(self, request: ApiRequest) -> str:
-        return request.path.rpartition("/")[2].rpartition(":")[0]
+        return model_in(request.path)
 
     def options(self, body: Json) -> Json:
         return _object(body, *_CONFIG)
@@ -138,6 +140,11 @@ class Gemini(Api):
         for candidate in as_objects(document.get("candidates")):
             for piece in _content(as_object(candidate.get("content"))):
                 yield piece._replace(choice=as_count(candidate.get("index")))
+
+
+def model_in(path: str) -> str:
+    """Of a path that ends `/{model}:{action}`."""
+    return unquote(path.rpartition("/")[2].rpartition(":")[0])
 
 
 def _object(fields: Json, *spellings: str) -> Json:

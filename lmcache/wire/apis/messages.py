@@ -1,9 +1,10 @@
 """Anthropic's Messages API."""
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 from lmcache.lm.response import TokenUsage
-from lmcache.wire.api import Api
+from lmcache.wire.api import Api, Names
 from lmcache.wire.conversation import Piece, Turn, as_result, image, other, text_at, turn
 from lmcache.wire.fields import Json, as_count, as_object, as_objects, as_text, first_set
 from lmcache.wire.marks import InOrder, by_position, in_list, marked, tool_result
@@ -84,13 +85,13 @@ def _tokens(usage: Json) -> TokenUsage:
 
 class Messages(Api):
     provider = "anthropic"
-    endings = ("/messages",)
-    reader = MessagesReader
+    endings: ClassVar[Names] = ("/messages",)
+    reader: ClassVar[type[Reader]] = MessagesReader
     turns_field = "messages"
     system_fields = ("system",)
     limit_fields = ("max_tokens",)
     signed_fields = frozenset({"signature", "encrypted_content", "encrypted_index"})
-    finish_fields = ("stop_reason",)
+    finish_fields: ClassVar[Names] = ("stop_reason",)
 
     def is_call(self, body: Json) -> bool:
         return "model" in body and isinstance(body.get("messages"), list)

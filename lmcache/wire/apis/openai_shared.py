@@ -1,6 +1,9 @@
 """What OpenAI's APIs have in common."""
 
+import re
+
 from lmcache.lm.response import TokenUsage
+from lmcache.wire.api import ApiRequest
 from lmcache.wire.fields import Json, as_count, as_object
 
 # As OpenAI, DeepSeek, Mistral and gateways to Anthropic name them.
@@ -10,6 +13,28 @@ _CACHE_READS = (
     "num_cached_tokens",
     "cache_read_input_tokens",
 )
+# Hosts whose streams end with their usage, whether or not it is asked for.
+_ALWAYS_COUNTS = re.compile(
+    r"https://(openrouter\.ai|api\.(groq\.com|mistral\.ai|deepseek\.com|perplexity\.ai))/"
+)
+
+
+def inputs_in(given: object) -> list[object]:
+    """A field that holds one input or a list of them. Each is text, or a list of token ids."""
+    if isinstance(given, list) and not all(isinstance(each, int) for each in given):
+        return given
+    return [given]
+
+
+def uncounted_stream(request: ApiRequest, api_name: str) -> str | None:
+    options = as_object(request.body.get("stream_options"))
+    has_usage = options.get("include_usage") or _ALWAYS_COUNTS.match(request.path)
+    if request.body.get("stream") is True and not has_usage:
+        return (
+            f"a {api_name} stream that reports no usage; send "
+            'stream_options={"include_usage": true} (in LangChain, stream_usage=True)'
+        )
+    return None
 
 
 def prewarm(body: Json) -> str | None:

@@ -1,9 +1,10 @@
 """OpenAI's Responses API."""
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 from lmcache.lm.response import TokenUsage
-from lmcache.wire.api import Api, ApiRequest
+from lmcache.wire.api import Api, ApiRequest, Names
 from lmcache.wire.apis.openai_shared import openai_usage, prewarm
 from lmcache.wire.conversation import Kind, Piece, Turn, as_result, image, other, text_at, turn
 from lmcache.wire.fields import (
@@ -91,13 +92,13 @@ def _is_billed_search(item: Json) -> bool:
 
 class Responses(Api):
     provider = "openai"
-    endings = ("/responses",)
-    reader = ResponsesReader
+    endings: ClassVar[Names] = ("/responses",)
+    reader: ClassVar[type[Reader]] = ResponsesReader
     turns_field = "input"
     system_fields = ("instructions",)
     limit_fields = ("max_output_tokens",)
     signed_fields = frozenset({"encrypted_content", "signature"})
-    finish_fields = ("status", "reason")
+    finish_fields: ClassVar[Names] = ("status", "reason")
     echo_fields = ("tools", "instructions", "metadata", "prompt")
 
     def is_call(self, body: Json) -> bool:
@@ -157,6 +158,11 @@ class Responses(Api):
         indexes = [as_count(document.get(f"{n}_index")) for n in ("output", "content", "summary")]
         for at, piece in enumerate(found):
             yield piece._replace(place=(item_id, *indexes, at), copy=stage)
+
+
+class Compaction(Responses):
+    endings = ("/responses/compact",)
+    finish_fields = ()
 
 
 def _is_result(item: Json) -> bool:

@@ -17,6 +17,8 @@ class Framing(ABC):
     """Divides one stream into frames, as its bytes arrive."""
 
     content_type: ClassVar[str]
+    charset: ClassVar[str] = "utf-8"
+    """How a stream's bytes become the text that is stored. Latin-1 can hold any."""
 
     @abstractmethod
     def feed(self, chunk: bytes) -> Iterator[Frame]:
