@@ -13,7 +13,7 @@ from lmcache.cache.policy import CACHE_ONLY
 from lmcache.cli.run_environment import Redirection, hooking
 from lmcache.cli.run_refusals import Refusals, say
 from lmcache.http.capturing.bridge import Bridge
-from lmcache.http.capturing.catcher import cannot_hook
+from lmcache.http.capturing.catcher import cannot_hook, refused_connection
 from lmcache.http.capturing.listener import Listener
 from lmcache.http.capturing.targets import targets_in
 from lmcache.http.proxy.app import Proxy
@@ -64,6 +64,8 @@ class RunServers:
         return hooking({**self._given, **keys}, urls, json.dumps(description))
 
     def _on_note(self, note: dict[str, Any]) -> None:
+        if address := note.get("refused_connection"):
+            self.refusals.add(refused_connection(address))
         library = note.get("cannot_hook")
         if library and library not in self._unhooked:
             self._unhooked.add(library)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import httpx2
 
+from lmcache.cache.policy import CACHE_ONLY
 from lmcache.http.capturing.hooks import calls
 from lmcache.http.capturing.hooks.calls import Call, Reply
 from lmcache.http.capturing.hooks.targets import Targets
@@ -28,6 +29,7 @@ class Bridge:
     ) -> None:
         self.transport = transport
         self.targets = targets
+        self.is_offline = transport._engine.policy is CACHE_ONLY
         self._on_refusal = on_refusal
 
     async def answer(self, call: Call, send: "calls.Send") -> Reply | None:

@@ -4,7 +4,6 @@ import logging
 import os
 from typing import Self
 
-from lmcache.cache.policy import CACHE_ONLY
 from lmcache.http.capturing.bridge import Bridge
 from lmcache.http.capturing.hooks import calls, patches
 from lmcache.http.capturing.hooks.calls import Call, Reply
@@ -19,6 +18,13 @@ _warned: set[str] = set()
 
 def cannot_hook(library: str) -> str:
     return f"the calls of {library} cannot be caught, and are not cached; upgrade it, or lmcache"
+
+
+def refused_connection(address: str) -> str:
+    return (
+        f"no connection to {address} was made (policy cache-only), and its client's library is not "
+        "one whose calls are cached"
+    )
 
 
 class Catcher:
@@ -59,10 +65,16 @@ class Catcher:
         self._unhooked.append(library)
         self._object_to(library)
 
+    def refuses_connection(self, address: str) -> bool:
+        bridge = self._bridge
+        if is_refused := bridge and bridge.is_offline and bridge.targets.is_model_address(address):
+            _log_refusal(refused_connection(address))
+        return bool(is_refused)
+
     def _object_to(self, library: str) -> None:
         if self._bridge is None:
             return
-        if self._bridge.transport._engine.policy is CACHE_ONLY:
+        if self._bridge.is_offline:
             raise RuntimeError(f"the policy is cache-only, but {cannot_hook(library)}")
         if library not in _warned:
             _warned.add(library)

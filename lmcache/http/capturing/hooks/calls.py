@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     Headers = list[tuple[str, str]]
     Send = Callable[["Call"], Awaitable["Reply"]]
-    Hooks = list[tuple[type, str, object]]
+    Hooks = list[tuple[object, str, object]]
 
 T = TypeVar("T")
 
@@ -64,6 +64,9 @@ class Cache(Protocol):
 
     def cannot_hook(self, library: str) -> None:
         """Warns once, or raises if the cache is offline."""
+
+    def refuses_connection(self, address: str) -> bool:
+        """Whether the cache is offline and this host and port are a model's. If so, it says so."""
 
 
 def wanted(method: str, url: str) -> int:

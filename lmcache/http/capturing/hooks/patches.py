@@ -21,6 +21,7 @@ _HOOKS = {
     "urllib3": "in_urllib3",
     "urllib.request": "in_urllib",
     "aiohttp": "in_aiohttp",
+    "socket": "in_socket",
 }
 
 caches: tuple[Cache, ...] = ()
@@ -28,7 +29,7 @@ caches: tuple[Cache, ...] = ()
 
 _lock = _thread.RLock()
 _hooked: set[str] = set()
-_replaced: list[tuple[type, str, object, object]] = []
+_replaced: list[tuple[object, str, object, object]] = []
 
 
 class CannotHook(Exception):

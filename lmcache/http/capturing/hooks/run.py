@@ -45,6 +45,11 @@ class Run:
         if self._told["offline"]:
             raise RuntimeError(f"lmcache cannot catch the calls of {library}, so cannot be offline")
 
+    def refuses_connection(self, address: str) -> bool:
+        if is_refused := self._told["offline"] and self._targets.is_model_address(address):
+            self.note({"refused_connection": address})
+        return bool(is_refused)
+
     def note(self, data: dict[str, Any]) -> None:
         if connection := self._connected():
             connection.write(frames.NOTE, 0, data)

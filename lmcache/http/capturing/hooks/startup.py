@@ -30,6 +30,9 @@ class _LazyRun:
     def cannot_hook(self, library: str) -> None:
         self.opened().cannot_hook(library)
 
+    def refuses_connection(self, address: str) -> bool:
+        return self.opened().refuses_connection(address)
+
 
 def start() -> None:
     run = _LazyRun(os.environ[environment.RUN])

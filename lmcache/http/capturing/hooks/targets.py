@@ -28,6 +28,9 @@ class Targets(NamedTuple):
     def is_model_host(self, url: str) -> bool:
         return bool(re.search(self.hosts, _line("GET", url)))
 
+    def is_model_address(self, address: str) -> bool:
+        return any(self.is_model_host(f"{scheme}://{address}/") for scheme in ("https", "http"))
+
 
 def _line(method: str, url: str) -> str:
     parts = _PARTS.match(re.sub("^ws", "http", url))

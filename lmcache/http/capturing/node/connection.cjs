@@ -4,7 +4,7 @@
 const net = require("net");
 const { Ending } = require("./ending.cjs");
 
-const [HELLO, ENDING, STOP, SPARE, SIGNALLED, FAILED] = "HQXPTF";
+const [HELLO, NOTE, ENDING, STOP, SPARE, SIGNALLED, FAILED] = "HNQXPTF";
 const HEADER_BYTES = 13;
 const RUN_HAS_ENDED = "lmcache run has ended";
 // A request cannot be told to let the process end, so one that is not worth waiting for is stopped.
@@ -64,6 +64,11 @@ class Connection {
     else if (kind === SPARE) setTimeout(() => this.stop(number), SPARE_MILLISECONDS).unref();
     else if (kind === SIGNALLED) this.ending.runIsSignalled = true;
     else if (!this.ending.hasBegun) this.callers.get(number)?.(frame);
+  }
+
+  note(data) {
+    this.write(NOTE, 0, data);
+    this.holding(new Promise((resolve) => this.socket.write("", resolve)));
   }
 
   write(kind, number, data, body = Buffer.alloc(0)) {

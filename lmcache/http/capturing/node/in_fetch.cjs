@@ -1,15 +1,15 @@
-// The hook in Node's fetch.
+// The hook in Node's fetch, and in that of the undici package.
 "use strict";
 
 const WITHOUT_BODY = [204, 205, 304];
 
-exports.fetch = function fetch(run, original, input, init) {
+exports.fetch = function fetch(run, library, original, input, init) {
   const method = String(init?.method ?? input?.method ?? "GET");
   const wanted = run.wants(method, input?.url ?? input);
-  return wanted ? caught(run, original, input, init, wanted) : original(input, init);
+  return wanted ? caught(run, library, original, input, init, wanted) : original(input, init);
 };
 
-async function caught(run, original, input, init, wanted) {
+async function caught(run, { Request, Response }, original, input, init, wanted) {
   const request = new Request(input, init);
   const body = wanted === "body" ? Buffer.from(await request.arrayBuffer()) : undefined;
   // The request keeps the client's dispatcher, and so its certificates and proxy.

@@ -81,12 +81,23 @@ class Run {
     return this.calls.test(line) ? "body" : this.hosts.test(line) ? "head" : undefined;
   }
 
+  // For an offline run. `address` is a host and a port.
+  refusesConnection(address) {
+    const isRefused = ["https", "http"].some((scheme) => this.wants("GET", `${scheme}://${address}/`));
+    if (isRefused) this.connected().note({ refused_connection: address });
+    return isRefused;
+  }
+
+  connected() {
+    if (!this.connection?.isOpen) this.connection = new Connection(this.told);
+    return this.connection;
+  }
+
   // The reply, or null to leave the call to its client. `send` makes it live, and gives
   // {status, headers, body}. The caller gives up by `signal`.
   async answer(call, send, signal) {
     signal.throwIfAborted();
-    if (!this.connection?.isOpen) this.connection = new Connection(this.told);
-    const exchange = new Exchange(this.connection, call, send);
+    const exchange = new Exchange(this.connected(), call, send);
     signal.addEventListener("abort", () => exchange.leave(signal.reason), { once: true });
     try {
       const [kind, head] = await exchange.next();

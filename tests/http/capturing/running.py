@@ -1,0 +1,53 @@
+"""The servers of `lmcache run` in the test's own process, which spares it starting the command."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from contextlib import contextmanager
+from pathlib import Path
+
+from lmcache import InMemoryLmCache
+from lmcache.cli.run_servers import RunServers
+from lmcache.http import CachingTransport
+from tests.helpers import PATIENCE
+
+HERE = Path(__file__).parent
+
+
+def python(code):
+    """With `post` and `body_for` from clients.py."""
+    opening = f"import os, sys\nsys.path.append({str(HERE)!r})\nfrom clients import *\n"
+    return [sys.executable, "-c", opening + textwrap.dedent(code)]
+
+
+def javascript(node, code):
+    """With `clients` and `bodyFor` from clients.cjs."""
+    return [
+        node,
+        "-e",
+        f"const {{clients, bodyFor}} = require({str(HERE / 'clients.cjs')!r});{code}",
+    ]
+
+
+@contextmanager
+def serving(store=None, policy=None, **variables):
+    store = InMemoryLmCache() if store is None else store
+    transport = CachingTransport(store, policy, repeats="distinct")
+    with RunServers(transport, os.environ | variables) as servers:
+        servers.report = transport.report
+        yield servers
+
+
+def finished(command, environment):
+    return subprocess.run(
+        command, env=environment, capture_output=True, text=True, timeout=PATIENCE
+    )
+
+
+def hooked(command, store=None, policy=None, **variables):
+    """The command's output, and its servers after they have stopped."""
+    with serving(store, policy, **variables) as servers:
+        done = finished(command, servers.environment)
+    assert done.returncode == 0, done.stderr
+    return done.stdout, servers
