@@ -6,21 +6,24 @@ import copy
 import http.client
 import socket
 from functools import wraps
-from typing import TYPE_CHECKING, Any
 
-from . import calls, http_client
-from .calls import Call, Reply
 from .mocks import is_mock
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from typing import Any
+
+    from .calls import Call, Hooks, Reply
 
 
-def hooks(urllib: Any) -> calls.Hooks:
+def hooks(urllib: Any) -> Hooks:
     original = urllib.AbstractHTTPHandler.do_open
 
     @wraps(original)
     def do_open(handler: Any, http_class: Any, req: Any, **options: Any) -> Any:
+        from . import calls, http_client  # Many programs import urllib and never use it.
+
         async def send(live: Call) -> Reply:
             request = copy.copy(req)
             request.headers, request.unredirected_hdrs = {}, {}  # The copy shares them.
@@ -37,7 +40,8 @@ def hooks(urllib: Any) -> calls.Hooks:
         if wanted and not is_mock(original, http_class):
             body = http_client.body_of(req.data, "latin-1") if wanted == calls.BODY else None
             headers = calls.as_text(req.header_items())
-            call = Call(method, url, headers, body, http_client.seconds(req.timeout), blocks=True)
+            timeout = http_client.seconds(req.timeout)
+            call = calls.Call(method, url, headers, body, timeout, blocks=True)
             try:
                 reply = calls.drive(calls.ask(call, send))
             except calls.TimedOut:
