@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from lmcache.cache.errors import LmCacheError
-from lmcache.cli import diff, looking, moving, removing, run, runs, serve, stats
+from lmcache.cli import diff, looking, moving, removing, run, runs, serve, stats, view
 from lmcache.cli.options import StoreOption
 from lmcache.lm.errors import LmError
 from lmcache.support.text import printable
@@ -28,6 +28,7 @@ for _command in (
     looking.why,
     runs.runs,
     diff.diff,
+    view.view,
     removing.rm,
     removing.prune,
     removing.clear,

@@ -8,7 +8,7 @@ from tests.helpers import files_under
 
 HEAVY = {
     *("openai", "anthropic", "genai_prices", "httpx2", "uvicorn", "redis"),
-    *("typer", "rich", "filelock", "pytest"),
+    *("typer", "rich", "filelock", "pytest", "starlette", "jinja2"),
 }
 
 
