@@ -21,6 +21,7 @@ from lmcache.wire.reader import Reader
 from lmcache.wire.usage import Share, total_of
 
 LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_ENDED = ("completed", "complete", "incomplete")
 _DEFAULT_IMAGE_MODEL = "gpt-image-1"
 # The events that end in ".delta" and ".done", with the field in which the second has the whole.
 _TEXT_EVENTS: dict[str, tuple[Kind, str]] = {
@@ -53,7 +54,7 @@ class ResponsesReader(Reader):
     def _read_reply(self, reply: Json) -> None:
         self._read_response(reply)
         status, output = reply.get("status"), reply.get("output")
-        has_ended = status in ("completed", "incomplete") if status else bool(output)
+        has_ended = status in _ENDED if status else bool(output)
         self.is_finished = has_ended and isinstance(output, list)
 
     def _read_event(self, event: Json) -> None:
