@@ -93,8 +93,13 @@ def _call_of(result: Block, calls: list[Block]) -> Block | None:
         if part.call_id and part.call_id == call.part.call_id:
             return call
         # An API with no ids answers its calls in order.
-        has_no_ids = part.kind == "tool_result" and not (part.call_id and call.part.call_id)
-        if has_no_ids and not call.results and part.name in ("", call.part.name):
+        is_result = part.kind == "tool_result" or result.role == "tool"
+        has_no_ids = is_result and not (part.call_id and call.part.call_id)
+        if (
+            has_no_ids
+            and not call.results
+            and (part.kind != "tool_result" or part.name in ("", call.part.name))
+        ):
             return call
     return None
 

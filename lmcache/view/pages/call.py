@@ -17,6 +17,7 @@ from lmcache.view.paging import Page, page_number, page_of
 from lmcache.view.rendering import render, url
 from lmcache.view.sources import sources_of
 from lmcache.view.transcript import blocks_of, in_pages, with_results_beside_calls
+from lmcache.wire.fields import read_object
 
 _PAGE_CHARACTERS = 100_000
 
@@ -108,8 +109,9 @@ async def _why(store: LmCacheStore, entry: LmCacheEntry) -> manage.Explanation |
 
 
 def _as_json(entry: LmCacheEntry) -> str:
-    """As `lmcache show --json` has it, and then a provider's reply with no escapes in the way."""
-    text = json.dumps(json.loads(entry.to_bytes()), indent=2, ensure_ascii=False)
+    """As `lmcache show --json` has it, but with a provider's reply opened out of its string."""
+    data = json.loads(entry.to_bytes())
     if isinstance(entry.response, HttpResponse):
-        text += f"\n\nThe response's body, as it came:\n\n{entry.response.body}"
-    return text
+        body = entry.response.body
+        data["response"]["body"] = read_object(body) or body.split("\n")
+    return json.dumps(data, indent=2, ensure_ascii=False)

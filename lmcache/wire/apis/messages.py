@@ -166,7 +166,9 @@ def _block(block: Json) -> Iterator[Piece]:
             _content(block, "content"), block.get("tool_use_id"), block.get("is_error")
         )
     elif kind.endswith("_tool_result"):  # Of one of the server's own tools.
-        yield from as_result([other(kind)], block.get("tool_use_id"))
+        output = text_at("text", as_object(block.get("content")), "stdout", "stderr")
+        pieces = [*_content(block, "content"), *output] or [other(kind)]
+        yield from as_result(pieces, block.get("tool_use_id"), block.get("is_error"))
     elif kind == "image":
         yield image(source.get("url"), source.get("media_type"), source.get("data"))
     else:

@@ -137,7 +137,7 @@ class Responses(Api):
             yield turn("user", text_at("text", body, "input"))
         for item in as_objects(body.get("input")):
             role = item.get("role") or ("tool" if _is_result(item) else "assistant")
-            yield turn(role, _item(item))
+            yield turn(role, list(_item(item)) or _without_text(item))
 
     def pieces(self, document: Json) -> Iterator[Piece]:
         event = as_text(document.get("type"))
@@ -178,16 +178,24 @@ def _item(item: Json) -> Iterator[Piece]:
         for part in as_objects(item.get("summary")) + as_objects(item.get("content")):
             yield from text_at("reasoning", part, "text")
     elif _is_result(item):
-        yield from as_result(_content(item, "output"), call_id)
+        pieces = list(_content(item, "output"))
+        if screenshot := as_object(item.get("output")).get("image_url"):
+            pieces.append(image(screenshot))
+        is_empty = item.get("output") in ("", [])
+        yield from as_result(pieces or ([] if is_empty else [other(kind)]), call_id)
     elif name := as_text(item.get("name")):
         field = "input" if "input" in item else "arguments"
         yield Piece("tool_call", item, field, name, call_id=call_id)
     elif kind == "image_generation_call":
         yield image("", f"image/{item.get('output_format') or 'png'}", item.get("result"))
-    elif "action" in item:  # Of a built-in tool, such as the shell.
-        yield Piece("tool_call", item, "action", as_text(kind), call_id=call_id)
+    elif given := first_set(item, "action", "arguments"):  # Of a built-in tool, such as the shell.
+        yield Piece("tool_call", item, given, as_text(kind), call_id=call_id)
     else:
         yield other(kind)
+
+
+def _without_text(item: Json) -> list[Piece]:
+    return [other("encrypted reasoning")] if item.get("type") == "reasoning" else []
 
 
 def _content(holder: Json, field: str) -> Iterator[Piece]:
