@@ -13,6 +13,12 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider, UsageExtractor
 
 _URL = re.compile(r"https?://\S+")
+# Hosts of listed sellers that the list's own patterns leave out.
+_OTHER_HOSTS = {
+    "aws": r"https://([\w-]+\.)?bedrock-(runtime|mantle)[\w.-]*\.(amazonaws\.com|api\.aws)(/|$)",
+    "mistral": r"https://codestral\.mistral\.ai(/|$)",
+    "together": r"https://api\.together\.ai(/|$)",
+}
 
 Units = Mapping[str, Any]
 """Counts of what is priced apart, under the list's own names, such as `web_searches`."""
@@ -72,16 +78,22 @@ def listing_of(provider: str, fingerprint: str, model: str) -> Listing | None:
     sellers = get_snapshot().providers
     found = _URL.search(fingerprint)
     url = found[0] if found else ""
-    host = next((each for each in sellers if re.match(each.api_pattern, url)), None)
+    host = next((each for each in sellers if _sells_at(each, url)), None)
     # Not by the list's own look-up, to which "not-openai" is OpenAI.
     maker = next((each for each in sellers if each.id == provider), None)
     seller, name = host or maker, model.lower().removeprefix("models/")
     if seller is None or (listed := seller.find_model(name, all_providers=sellers)) is None:
         return None
-    if host is None and not _is_hosted_model(name, listed):
+    # No local server speaks Bedrock's API, whose names have regions and ARNs in them.
+    if host is None and provider != "aws" and not _is_hosted_model(name, listed):
         return None
     owners = [seller] if maker is None or maker is seller else [seller, maker]
     return Listing(seller, listed, tuple(e for each in owners for e in each.extractors or ()))
+
+
+def _sells_at(seller: "Provider", url: str) -> bool:
+    patterns = filter(None, (seller.api_pattern, _OTHER_HOSTS.get(seller.id)))
+    return any(re.match(pattern, url) for pattern in patterns)
 
 
 def _is_hosted_model(name: str, listed: "ModelInfo") -> bool:

@@ -60,6 +60,24 @@ def test_a_lookalike_is_not_priced_as_a_hosted_model(provider, model):
     assert listed_usd(provider, model, USAGE) is None
 
 
+@pytest.mark.parametrize(
+    ("provider", "url"),
+    [
+        ("aws", "https://bedrock-runtime.us-east-1.amazonaws.com/model/m/converse"),
+        ("aws", "https://gateway.example.com/model/m/converse"),
+        ("openai", "https://bedrock-runtime-fips.us-east-1.amazonaws.com/openai/v1"),
+        ("openai", "https://vpce-0a1.bedrock-runtime.us-east-1.vpce.amazonaws.com/openai/v1"),
+        ("anthropic", "https://bedrock-mantle.us-east-1.api.aws/anthropic"),
+    ],
+)
+def test_bedrock_has_its_regional_and_global_prices_at_any_of_its_hosts(provider, url):
+    def usd(region):
+        asked = ModelAt(provider, url, f"{region}.anthropic.claude-sonnet-4-5-20250929-v1:0")
+        return Pricer(None).quote(asked, TokenUsage(input_tokens=1000))
+
+    assert [usd("us"), usd("global")] == [Decimal("0.0033"), Decimal("0.003")]
+
+
 def test_counts_that_do_not_add_up_are_still_priced():
     odd = TokenUsage(input_tokens=1, cached_input_tokens=1000)
     assert Price(input=1, output=1).usd(odd) == Decimal("0.001")
