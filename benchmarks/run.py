@@ -168,6 +168,10 @@ def proxy(options: argparse.Namespace) -> None:
     print(json.dumps(measured("proxy.py"), indent=2), flush=True)
 
 
+def hooks(options: argparse.Namespace) -> None:
+    print(json.dumps(measured("hooks.py"), indent=2), flush=True)
+
+
 def management(options: argparse.Namespace) -> None:
     print(json.dumps(measured("management.py"), indent=2), flush=True)
 
@@ -177,7 +181,7 @@ def median_of(rounds: list[dict[str, float]], name: str) -> float:
 
 
 PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
-    part.__name__: part for part in (calls, peers, proxy, stall, imports, management, scale)
+    part.__name__: part for part in (calls, peers, proxy, hooks, stall, imports, management, scale)
 }
 
 if __name__ == "__main__":
