@@ -30,6 +30,7 @@ from lmcache.cache.limits import (
 )
 from lmcache.lm.cost import Cost
 from lmcache.lm.frozen import EMPTY, JsonObject, freeze, nests_deeper
+from lmcache.lm.messages import Message
 from lmcache.lm.request import LmRequest
 from lmcache.lm.response import LmResponse, TokenUsage
 from lmcache.lm.value import Value, shared, to_data
@@ -164,7 +165,8 @@ def dump_entry(entry: LmCacheEntry, *, indent: int | None = None, request: bool 
         raise UncacheableError(why)
     response = to_data(entry.response)
     try:
-        (LmResponse if isinstance(entry.response, LmResponse) else HttpResponse)(**response)
+        if not _is_plain(entry.response):
+            (LmResponse if isinstance(entry.response, LmResponse) else HttpResponse)(**response)
     except ValidationError:
         raise UncacheableError("answer is of a subclass that could not be read back") from None
     document = entry.__dict__ | {
@@ -213,6 +215,16 @@ def absurd_depth(entry: LmCacheEntry) -> str | None:
     if entry.request is not None and nests_deeper(entry.request, MAX_DEPTH + 10):
         return f"request nests deeper than {MAX_DEPTH} levels"
     return _deep_answer(entry.response)
+
+
+def _is_plain(answer: Answer) -> bool:
+    """Whether it is only text and figures, in our own types."""
+    if type(answer.usage) is not TokenUsage:
+        return False
+    if type(answer) is LmResponse:
+        is_text = type(answer.assistant) is Message and type(answer.assistant.content) is str
+        return is_text and answer.continuation is None
+    return type(answer) is HttpResponse
 
 
 def _deep_answer(answer: Answer) -> str | None:

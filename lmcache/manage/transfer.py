@@ -1,9 +1,12 @@
 """Moving entries between stores and files, a batch at a time, with their age and TTL."""
 
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Hashable, Mapping
-from contextlib import ExitStack
+from concurrent.futures import Future
+from contextlib import ExitStack, aclosing
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from lmcache.cache.backend import catalog_of
@@ -14,12 +17,14 @@ from lmcache.cache.keys.key import LmCacheKey
 from lmcache.cache.store import LmCacheStore
 from lmcache.manage import jsonl
 from lmcache.manage.progress import Progress
+from lmcache.support.tasks import start_here
 from lmcache.support.waiting import STEPS_PER_TURN, pacer, result_of, wait
 from lmcache.support.workers import in_thread
 
 T = TypeVar("T")
 
-_BATCH_ENTRIES = 250
+_FIRST_BATCH, _LARGEST_BATCH = 64, 2048
+_BATCHES_AT_ONCE = 2  # One is made ready while the other is written.
 # Reading takes time in step with size, so this keeps a batch of huge entries small.
 _BATCH_SECONDS = 0.1
 
@@ -97,9 +102,21 @@ async def copy(
         raise ValueError(f"{origin.location} is both the source and the target")
     total = await origin.count() if progress else 0
     faults: Faults = {}
-    return await _restore(
-        destination, lambda: _entries_of(origin, faults), total, faults, replace, progress
-    )
+    steps = destination.take_from(origin)
+    if steps is None:
+        return await _restore(
+            destination, lambda: _entries_of(origin, faults), total, faults, replace, progress
+        )
+    moved, done = Transfer(written=0, faults=faults), 0
+    async with aclosing(steps):
+        async for written, present, left in steps:
+            moved = _sum(moved, Transfer(written=written, present=present, faults={}))
+            entries = partial(_entries_of, origin, faults, left)
+            moved = _sum(moved, await _restore(destination, entries, 0, faults, replace, None))
+            done += written + present + len(left)
+            if progress:
+                progress(done, total)
+    return moved
 
 
 async def _in_thread(job: Callable[..., T], *arguments: object) -> T:
@@ -111,8 +128,10 @@ async def _in_thread(job: Callable[..., T], *arguments: object) -> T:
         raise
 
 
-async def _entries_of(catalog: Catalog, faults: Faults) -> Entries:
-    async for key, entry, fault in catalog.scan():
+async def _entries_of(
+    catalog: Catalog, faults: Faults, keys: list[LmCacheKey] | None = None
+) -> Entries:
+    async for key, entry, fault in catalog.scan() if keys is None else catalog.read_many(keys):
         if fault:
             faults[key] = f"{fault}; left out"
         if isinstance(fault, DamagedEntryError):  # Its answer may be whole, and was paid for.
@@ -124,12 +143,13 @@ async def _entries_of(catalog: Catalog, faults: Faults) -> Entries:
 
 
 async def _batches(entries: Entries) -> AsyncIterator[list[LmCacheEntry]]:
-    batch, until = [], time.monotonic() + _BATCH_SECONDS
+    batch, most, until = [], _FIRST_BATCH, time.monotonic() + _BATCH_SECONDS
     async for entry in entries:
         batch.append(entry)
-        if len(batch) == _BATCH_ENTRIES or time.monotonic() > until:
+        if len(batch) == most or time.monotonic() > until:
             yield batch
             await pacer.take(STEPS_PER_TURN)
+            most = min(2 * most, _LARGEST_BATCH)
             batch, until = [], time.monotonic() + _BATCH_SECONDS
     if batch:
         yield batch
@@ -144,25 +164,59 @@ async def _restore(
     progress: Progress | None,
 ) -> Transfer:
     await _check_room(target, entries, replace)
-    done = written = present = conflicts = expired = 0
-    async for batch in _batches(entries()):
-        merge = await _Merge.of(target, batch, replace)
-        for group, replaces in ((merge.new, False), (merge.replacing, True)):
-            if group:
-                count = await target.restore(list(group.values()), replace=replaces)
-                dropped = await _count_dropped(target, group)
-                written += count - dropped
-                expired += dropped
-                present += len(group) - count  # A running program got there first.
-        present += merge.present
-        conflicts += merge.conflicts
-        expired += merge.expired
-        faults |= merge.faults
-        done += len(batch)
+    moved, done = Transfer(written=0, faults=faults), 0
+    writing: deque[tuple[set[str], int, Future[Transfer]]] = deque()
+
+    async def finish_oldest() -> None:
+        nonlocal moved, done
+        part = await result_of(writing[0][2])
+        done += writing.popleft()[1]
+        faults.update(part.faults)
+        moved = _sum(moved, part)
         if progress:
             progress(done, total)
+
+    try:
+        async for batch in _batches(entries()):
+            keys = {entry.key for entry in batch}
+            # Of two entries with one key, the later must see the earlier.
+            while len(writing) == _BATCHES_AT_ONCE or any(keys & each[0] for each in writing):
+                await finish_oldest()
+            writing.append((keys, len(batch), start_here(_add(target, batch, replace)).done))
+        while writing:
+            await finish_oldest()
+    finally:
+        for *_, work in writing:  # Nothing may be written after the caller has been told.
+            await wait(work)
+    return moved
+
+
+async def _add(target: Catalog, batch: list[LmCacheEntry], replace: bool) -> Transfer:
+    merge = await _Merge.of(target, batch, replace)
+    written, present, expired = 0, merge.present, merge.expired
+    for group, replaces in ((merge.new, False), (merge.replacing, True)):
+        if group:
+            count = await target.restore(list(group.values()), replace=replaces)
+            dropped = await _count_dropped(target, group)
+            written += count - dropped
+            expired += dropped
+            present += len(group) - count  # A running program got there first.
     return Transfer(
-        written=written, present=present, conflicts=conflicts, expired=expired, faults=faults
+        written=written,
+        present=present,
+        conflicts=merge.conflicts,
+        expired=expired,
+        faults=merge.faults,
+    )
+
+
+def _sum(earlier: Transfer, later: Transfer) -> Transfer:
+    return Transfer(
+        written=earlier.written + later.written,
+        present=earlier.present + later.present,
+        conflicts=earlier.conflicts + later.conflicts,
+        expired=earlier.expired + later.expired,
+        faults=earlier.faults,
     )
 
 

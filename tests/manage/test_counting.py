@@ -121,5 +121,6 @@ async def test_a_bad_page_is_found_and_the_other_entries_are_saved():
     file.write_bytes(data)
     found = await manage.verify(SqliteLmCache(file))
     assert len(found.damaged) == 1 and "corrupt" in found.store_faults[0]
-    done = await manage.copy(SqliteLmCache(file), InMemoryLmCache())
-    assert (done.written, done.faults.keys()) == (19, found.damaged.keys())
+    for target in (InMemoryLmCache(), SqliteLmCache("saved.sqlite")):
+        done = await manage.copy(SqliteLmCache(file), target)
+        assert (done.written, done.faults.keys()) == (19, found.damaged.keys())

@@ -1,7 +1,7 @@
 """What management and miss diffs ask of a store: listing, totals, search, removal and restoring."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Hashable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Hashable, Sequence
 from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
@@ -47,6 +47,14 @@ class Inventory(NamedTuple):
 
     rows: list[Row]
     unreadable: list[Found]
+
+
+class Taken(NamedTuple):
+    """A step of a direct copy. `present` were written by others meanwhile."""
+
+    written: int
+    present: int
+    left: list[LmCacheKey]  # For the usual way, which can compare entries and name faults.
 
 
 class Catalog(ABC):
@@ -135,6 +143,10 @@ class Catalog(ABC):
         """Keys from the newest down. Those of entries without `text` may be left out."""
         rows = filter(wanted.matches, (await self.inventory()).rows)
         yield [row.key for row in sorted(rows, key=lambda row: row.created_at, reverse=True)]
+
+    def take_from(self, source: "Catalog") -> AsyncGenerator[Taken, None] | None:
+        """Copies directly the entries that it lacks, if it has a quicker way for that source."""
+        return None
 
     async def shortlist(self, search: Search) -> Shortlist | None:
         """None where there is no index, and every entry must be read."""

@@ -30,10 +30,11 @@ def sketch(record: Record) -> int:
 def sketch_from(record: Record, turns: Sequence[bytes], digests: Sequence[bytes]) -> int:
     """For a store that already has each message as JSON, and something short to stand for it."""
     name, fields = turns_field(record), fields_of(canonical(record))
-    turns, digests = list(turns), list(digests)
-    for place, turn in enumerate(fields[name] if name else ()):
-        if name and turn != fields_of(record)[name][place]:  # It has a mark.
-            turns[place] = digests[place] = jsontext.dump(unmarked(turn))
+    if name and fields[name] is not (written := fields_of(record)[name]):
+        turns, digests = list(turns), list(digests)
+        for place, turn in enumerate(fields[name]):
+            if turn != written[place]:  # It has a mark.
+                turns[place] = digests[place] = jsontext.dump(unmarked(turn))
     others = [jsontext.dump(unmarked(item)) for field, item in fields.items() if field != name]
     features = {*digests, *others, b"sample %a" % record.get("sample", 0)}
     for data in [*turns[:2], *turns[2:][-1:]] or others:

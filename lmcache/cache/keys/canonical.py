@@ -25,10 +25,13 @@ def canonical(record: Record) -> Json:
 
 def _neutral(request: Json) -> Json:
     """What `draft_for_request` writes, which goes straight from the values, for speed."""
+    contents = [each.get("content") for each in as_objects(request.get("messages"))]
+    if not (lists := [content for content in contents if type(content) is not str]):
+        return marked(request, sampling=in_object(with_sampling))
     position = by_position(
         part.get("id")
-        for message in as_objects(request.get("messages"))
-        for part in as_objects(message.get("content"))
+        for content in lists
+        for part in as_objects(content)
         if part.get("type") == "tool_call"
     )
     parts = in_list(lambda part: marked(part, id=position, call_id=position))

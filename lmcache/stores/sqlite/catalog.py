@@ -2,12 +2,12 @@
 
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from lmcache.cache.backend.catalog import Filter, Found, Inventory
+from lmcache.cache.backend.catalog import Catalog, Filter, Found, Inventory, Taken
 from lmcache.cache.backend.search import Search, Shortlist
 from lmcache.cache.backend.totals import NO_HIT, Row, Sum, Totals
 from lmcache.cache.entry import LmCacheEntry
@@ -15,14 +15,18 @@ from lmcache.cache.errors import LmCacheError
 from lmcache.cache.keys.canonical import digests_only
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.stores.catalog import StoreCatalog
-from lmcache.stores.sqlite import queries
+from lmcache.stores.sqlite import copying, queries
 from lmcache.stores.sqlite import requests as sqlite_requests
 from lmcache.stores.sqlite import upkeep as sqlite_upkeep
-from lmcache.stores.sqlite.backend import WHOLE_COLUMNS, SqliteBackend, label, prepare
+from lmcache.stores.sqlite.backend import SqliteBackend
 from lmcache.stores.sqlite.busy import error_code
+from lmcache.stores.sqlite.reader import WHOLE_COLUMNS
+from lmcache.stores.sqlite.rows import Prepared, label, prepare
 from lmcache.stores.sqlite.scan import Scan, Work
 from lmcache.stores.sqlite.schema import HAS_LAST_HITS
 from lmcache.stores.sqlite.upkeep import USED_BYTES, used_bytes
+from lmcache.support.tasks import start_here
+from lmcache.support.waiting import result_of, wait
 
 if TYPE_CHECKING:
     import aiosqlite
@@ -162,6 +166,8 @@ class SqliteCatalog(StoreCatalog):
         """One bad page must not keep the other entries from being checked or saved."""
         for attempt in (keys, keys[:1]):
             try:
+                if len(attempt) > 1 and not self.backend.present(attempt):
+                    return [Found(key, None) for key in attempt]
                 return super()._load_some(attempt, full)
             except sqlite3.DatabaseError as error:
                 if not _is_corrupt(error):
@@ -178,7 +184,7 @@ class SqliteCatalog(StoreCatalog):
         return int((self.backend.file.row(query, (key,)) or [0])[0])
 
     def _size_for(self, entry: LmCacheEntry) -> int:
-        return prepare(entry.key, entry).own_size  # At least: `_restore` holds the exact limit.
+        return prepare(LmCacheKey(entry.key), entry).own_size  # At least: `restore` is exact.
 
     def _room(self) -> int | None:
         return self.backend.retention.max_bytes and self.backend.retention.max_bytes - (
@@ -193,15 +199,53 @@ class SqliteCatalog(StoreCatalog):
         record = (
             search.record if self.backend.retention.keep_requests else digests_only(search.record)
         )
-        wanted, namespace = sqlite_requests.split(record).sketch, label(search.namespace)
+        wanted = int.from_bytes(sqlite_requests.split(record).sketch)
+        namespace = label(search.namespace)
         found = await self.backend.reading(
             self.backend.file.read,
             lambda db: sqlite_upkeep.shortlist(db, search, wanted, namespace),
         )
         return found or Shortlist([], 0, True)
 
-    def _restore(self, entries: list[LmCacheEntry], replace: bool) -> int:
-        return self.backend.restore(entries, replace)
+    async def restore(self, entries: list[LmCacheEntry], *, replace: bool) -> int:
+        def prepare_all() -> list[Prepared]:
+            as_kept = self.backend.retention.as_kept
+            return [prepare(LmCacheKey(entry.key), as_kept(entry)) for entry in entries]
+
+        # On two threads, so that the next batch is prepared while this one is written.
+        prepared = await self.backend.scanning(prepare_all)
+        return await self.backend.writing(self.backend.restore, prepared, replace)
+
+    def take_from(self, source: Catalog) -> AsyncGenerator[Taken, None] | None:
+        retention = self.backend.retention
+        is_plain = retention.keep_requests and retention.max_bytes is None
+        return self._take_rows(source) if is_plain and isinstance(source, SqliteCatalog) else None
+
+    async def _take_rows(self, source: "SqliteCatalog") -> AsyncGenerator[Taken, None]:
+        async def next_page(last_id: int) -> tuple[list[Prepared], list[LmCacheKey], int | None]:
+            try:
+                page = await source._scan(partial(copying.rows_after, last_id))
+            except LmCacheError as error:
+                if not _is_corrupt(error.__cause__):
+                    raise
+                keys = await source._query(copying.KEYS_AFTER, (last_id,))
+                return [], [LmCacheKey(key) for (key,) in keys], None
+            if not page:
+                return [], [], None
+            sort_out = partial(copying.sort_out, source.backend, self.backend, page)
+            return *await self.backend.scanning(sort_out), page[-1][-1]
+
+        ready, others, last_id = await next_page(-(2**63))
+        while ready or others:
+            # The next page is read while this one is written.
+            reading = None if last_id is None else start_here(next_page(last_id)).done
+            try:
+                written = await self.backend.writing(self.backend.restore, ready, False)
+                yield Taken(written, len(ready) - written, others)
+            finally:
+                if reading:
+                    await wait(reading)
+            ready, others, last_id = await result_of(reading) if reading else ([], [], None)
 
 
 async def _fetch(db: "aiosqlite.Connection", query: str, parameters: Any = ()) -> list[Any]:

@@ -19,6 +19,7 @@ from lmcache.support.process import LOCK, on_fork
 T = TypeVar("T")
 
 _SMALLEST_LOG, _LARGEST_LOG = 2**16, 2**22
+_CACHE_KIB, _BULK_CACHE_KIB = 2000, 16_000
 _READERS_SECONDS, _CLOSING_SECONDS = 0.05, 0.5
 # Hits go on for this long from a file that was deleted: to look each time would slow them.
 _TRUST_SECONDS = 0.05
@@ -109,14 +110,42 @@ class SqliteFile:
             with connection:
                 yield connection
 
+    @contextmanager
+    def transaction_at_once(self) -> Iterator[sqlite3.Connection]:
+        """Raises if it would have to wait, to open the file, or to flush anything to the disk."""
+        handle = self._writer
+        if not handle.lock.acquire(blocking=False):
+            raise WouldWaitError
+        try:
+            connection = handle.connection
+            if connection is None or connection.in_transaction or not handle.is_current():
+                raise WouldWaitError
+            if handle.log_bytes() > self._log_limit:
+                raise WouldWaitError
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                yield connection
+        finally:
+            handle.lock.release()
+
+    @contextmanager
+    def bulk_transaction(self) -> Iterator[sqlite3.Connection]:
+        """For many entries, whose index pages would overflow the usual cache, again and again."""
+        with self.writer() as connection:
+            connection.execute(f"PRAGMA cache_size = -{_BULK_CACHE_KIB}")
+            try:
+                with self.transaction():
+                    yield connection
+            finally:
+                connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
+
     def _trim_log(self, connection: sqlite3.Connection) -> None:
         """After a whole checkpoint, the next write starts the log afresh and cuts it to size."""
         size = self._writer.log_bytes()
-        if size < self._untrimmed_bytes:
+        if size <= self._log_limit:
             self._untrimmed_bytes = 0
         # If a long reader keeps the log from being cut, the next try is when it has doubled.
-        is_due = size > max(self._log_limit, 2 * self._untrimmed_bytes)
-        if is_due and self._checkpoint(connection, _READERS_SECONDS):
+        elif size > 2 * self._untrimmed_bytes and self._checkpoint(connection, _READERS_SECONDS):
             self._untrimmed_bytes = size
 
     def _checkpoint(self, connection: sqlite3.Connection, seconds: float) -> bool:

@@ -9,20 +9,22 @@ would need a whole new chain. Such a request is rotated: its opening goes to the
 
 import sqlite3
 from bisect import bisect_left
-from itertools import accumulate
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 from zlib import crc32
 
 from blake3 import blake3
 
-from lmcache.cache.explain.sketch import sketch_from
+from lmcache.cache.explain.sketch import SKETCH_BYTES, sketch_from
 from lmcache.cache.keys.record import Record, fields_of, turns_field
+from lmcache.stores.sqlite.bulk import ids_by_digest, insert_rows
 from lmcache.support import jsontext
 
 _LONG_BYTES = 200
 _DIGEST_BYTES = 16
 _OPENING_MESSAGES = 4
 _MOST_NEW_LINKS = 12
+_LAST_IDS = "SELECT ifnull((SELECT max(id) FROM links), 0), ifnull((SELECT max(id) FROM texts), 0)"
 
 PIECES = """(
     WITH RECURSIVE chain AS (
@@ -43,7 +45,7 @@ class SplitRequest(NamedTuple):
     pieces: list[bytes]
     digests: list[bytes]
     chain: list[bytes]  # The digest of each piece together with all before it.
-    sketch: int
+    sketch: bytes
 
     @property
     def size(self) -> int:
@@ -77,58 +79,102 @@ def split(request: Record) -> SplitRequest:
         "chain": chain[-1].hex() if chain else "",
     }
     count = len(pieces) - len(moved)
-    sketch = sketch_from(request, pieces[:count], digests[:count])
+    sketch = sketch_from(request, pieces[:count], digests[:count]).to_bytes(SKETCH_BYTES)
     return SplitRequest(jsontext.dump(outline), pieces, digests, chain, sketch)
 
 
-def write(db: sqlite3.Connection, request: SplitRequest) -> StoredRequest:
-    """Adds the links that are not there yet."""
-    outline, pieces, digests, chain, _ = request
-    first_new, cut = _first_new(db, chain), _OPENING_MESSAGES
-    is_retold = first_new < cut and len(chain) > _MOST_NEW_LINKS and _has_text(db, digests[cut])
-    if not is_retold:
-        link, added = _extend(db, pieces, digests, chain, first_new)
-        return StoredRequest(link, outline, crc32(outline), len(outline) + added)
-    # The outline is the last piece. The first release, which would read the messages in the wrong
-    # order, finds none in the row, and so takes this for an entry without a request.
-    fields = jsontext.load(outline)
-    end = len(pieces) - len(fields["moved"])
-    cut = min(cut, end)
-    order = [*range(cut, end), *range(cut), *range(end, len(pieces))]
-    pieces, digests = [pieces[i] for i in order], [digests[i] for i in order]
+def write(db: sqlite3.Connection, requests: Sequence[SplitRequest]) -> list[StoredRequest]:
+    """Adds the links and texts that are not there yet."""
+    if not requests:
+        return []
+    chains = _Chains(db)
+    chains.look_up(requests)
+    stored = []
+    for request in requests:
+        if chains.is_retold(request):
+            # The first release would read its messages in the wrong order. With no outline in the
+            # row, it takes this for an entry that has no request.
+            request = _rotated(request)
+            chains.look_up([request])
+            link, added = chains.extend(request)
+            stored.append(StoredRequest(link, None, crc32(request.outline), added))
+        else:
+            outline, (link, added) = request.outline, chains.extend(request)
+            stored.append(StoredRequest(link, outline, crc32(outline), len(outline) + added))
+    chains.insert()
+    return stored
+
+
+class _Chains:
+    """The links and texts that some requests need: the ids of all, and the rows of the new."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self._links: dict[bytes, int] = {}
+        self._texts: dict[bytes, int] = {}
+        self._new_links: list[tuple[int, bytes, int | None, int]] = []
+        self._new_texts: list[tuple[int, bytes, bytes]] = []
+        self._last_link, self._last_text = db.execute(_LAST_IDS).fetchall()[0]
+
+    def look_up(self, requests: Sequence[SplitRequest]) -> None:
+        links = {digest for request in requests for digest in request.chain}
+        self._links |= ids_by_digest(self._db, "links", list(links))
+        texts = {digest for each in requests for digest in each.digests[self._first_new(each) :]}
+        self._texts |= ids_by_digest(self._db, "texts", list(texts))
+
+    def _first_new(self, request: SplitRequest) -> int:
+        # A link is stored only with all before it, so the first new one can be found by halving.
+        return bisect_left(request.chain, True, key=lambda digest: digest not in self._links)
+
+    def is_retold(self, request: SplitRequest) -> bool:
+        return (
+            len(request.chain) > _MOST_NEW_LINKS
+            and self._first_new(request) < _OPENING_MESSAGES
+            and request.digests[_OPENING_MESSAGES] in self._texts
+        )
+
+    def extend(self, request: SplitRequest) -> tuple[int | None, int]:
+        """Returns the last link, and the bytes of the new pieces."""
+        start, added = self._first_new(request), 0
+        link = self._links[request.chain[start - 1]] if start else None
+        for place in range(start, len(request.chain)):
+            piece, digest = request.pieces[place], request.digests[place]
+            if digest not in self._texts:
+                self._texts[digest] = self._last_text = self._last_text + 1
+                self._new_texts.append((self._last_text, digest, piece))
+                added += len(piece)
+            parent, link = link, self._links.get(request.chain[place])
+            if link is None:  # One is there after a missing one only if the file is damaged.
+                link = self._links[request.chain[place]] = self._last_link = self._last_link + 1
+                self._new_links.append((link, request.chain[place], parent, self._texts[digest]))
+        return link, added
+
+    def insert(self) -> None:
+        insert_rows(self._db, "texts (id, digest, body)", self._new_texts)
+        insert_rows(self._db, "links (id, digest, parent, text)", self._new_links)
+
+
+def _rotated(request: SplitRequest) -> SplitRequest:
+    """With its opening after its other messages, and its outline as the last piece."""
+    fields = jsontext.load(request.outline)
+    end = len(request.pieces) - len(fields["moved"])
+    cut = min(_OPENING_MESSAGES, end)
+    order = [*range(cut, end), *range(cut), *range(end, len(request.pieces))]
+    pieces, digests = [request.pieces[i] for i in order], [request.digests[i] for i in order]
     outline = jsontext.dump(fields | {"chain": _chain(digests)[-1].hex(), "rotated": cut})
     pieces, digests = [*pieces, outline], [*digests, _digest(outline)]
+    return SplitRequest(outline, pieces, digests, _chain(digests), request.sketch)
+
+
+def as_stored(outline: bytes, checksum: int, lines: bytes | None, sketch: bytes) -> SplitRequest:
+    """The request of a row that is not rotated, with no parsing. Raises like `join`."""
+    pieces = lines.split(b"\n")[::-1] if lines else []
+    digests = list(map(_digest, pieces))
     chain = _chain(digests)
-    link, added = _extend(db, pieces, digests, chain, _first_new(db, chain))
-    return StoredRequest(link, None, crc32(outline), added)
-
-
-def _first_new(db: sqlite3.Connection, chain: list[bytes]) -> int:
-    # A link is stored only with all before it, so the first new one can be found by halving.
-    return bisect_left(chain, True, key=lambda each: _link_id(db, each) is None)
-
-
-def _has_text(db: sqlite3.Connection, digest: bytes) -> bool:
-    return bool(db.execute("SELECT 1 FROM texts WHERE digest = ?", (digest,)).fetchone())
-
-
-def _extend(
-    db: sqlite3.Connection,
-    pieces: list[bytes],
-    digests: list[bytes],
-    chain: list[bytes],
-    start: int,
-) -> tuple[int | None, int]:
-    """Returns the last link, and the bytes of the new pieces."""
-    new = range(start, len(chain))
-    insert = "INSERT OR IGNORE INTO texts (digest, body) VALUES (?, ?)"
-    added = sum(len(pieces[i]) * db.execute(insert, (digests[i], pieces[i])).rowcount for i in new)
-    db.executemany(
-        "INSERT OR IGNORE INTO links (digest, parent, text) VALUES"
-        " (?, (SELECT id FROM links WHERE digest = ?), (SELECT id FROM texts WHERE digest = ?))",
-        [(chain[i], chain[i - 1] if i else None, digests[i]) for i in new],
-    )
-    return _link_id(db, chain[-1]) if chain else None, added
+    ending = b'"chain":"%b"}' % b"".join(chain[-1:]).hex().encode()
+    if crc32(outline) != checksum or not outline.endswith(ending):
+        raise ValueError("its request does not match its checksum")
+    return SplitRequest(outline, pieces, digests, chain, sketch)
 
 
 def join(outline_data: bytes | None, checksum: int, lines: bytes | None) -> Record:
@@ -172,14 +218,10 @@ def drop_unused(db: sqlite3.Connection, link: int | None) -> None:
         )
 
 
-def _link_id(db: sqlite3.Connection, digest: bytes) -> int | None:
-    row = db.execute("SELECT id FROM links WHERE digest = ?", (digest,)).fetchone()
-    return row[0] if row else None
-
-
 def _digest(data: bytes) -> bytes:
     return blake3(data).digest(_DIGEST_BYTES)
 
 
 def _chain(digests: list[bytes]) -> list[bytes]:
-    return list(accumulate(digests, lambda before, each: _digest(before + each), initial=b""))[1:]
+    last = b""
+    return [last := blake3(last + each).digest(_DIGEST_BYTES) for each in digests]
