@@ -122,6 +122,7 @@ class SqliteFile:
                 raise WouldWaitError
             if handle.log_bytes() > self._log_limit:
                 raise WouldWaitError
+            self._untrimmed_bytes = 0
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
                 yield connection

@@ -1,6 +1,7 @@
 """Writes in the caller's thread, and writes that share a transaction."""
 
 import asyncio
+import os
 import sqlite3
 from contextlib import closing
 from zlib import crc32
@@ -96,3 +97,12 @@ async def test_writes_that_share_a_transaction_each_have_their_own_outcome(store
         with pytest.raises(LmCacheError, match=message):
             writes[place].result()
     assert [await store.read(each.key) for each in (first, last)] == [first, last]
+
+
+async def test_the_log_stays_short_under_writes_in_place(store):
+    sizes = []
+    for number in range(100):
+        pacer.steps = 0
+        await put(store, aged(str(number), 0, "x" * 150_000))
+        sizes.append(os.path.getsize("cache.sqlite-wal"))
+    assert max(sizes) < 5 * 2**20
