@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from lmcache import InMemoryLmCache, open_store
+from lmcache.cache.engine import unwritten
 from lmcache.cache.engine.samples import collapses
 from tests.redis_server import RedisServer, server_program
 
@@ -31,6 +32,8 @@ def isolated(tmp_path, monkeypatch):
         if is_ours or name.startswith(("OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_")):
             monkeypatch.delenv(name)
     collapses.warned.clear()
+    yield
+    unwritten._backlogs.clear()  # Or a broken store would be tried again until the exit.
 
 
 @pytest.fixture(scope="session")

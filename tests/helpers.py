@@ -39,9 +39,10 @@ async def keys_of(store):
     return [key async for key in store.keys()]  # noqa: SIM118
 
 
-def python_command(code, *arguments):
+def python_command(code, *arguments, first=""):
     """Runs `code` in a new process, in which `lmcache`'s names and these helpers are imported."""
     opening = (
+        f"{first}\n"
         f"import asyncio, json, os, sys; sys.path.insert(0, {str(REPO)!r})\n"
         "from lmcache import *\n"
         "from lmcache.testing import ScriptedLm\n"
@@ -50,9 +51,9 @@ def python_command(code, *arguments):
     return [sys.executable, "-c", opening + textwrap.dedent(code), *map(str, arguments)]
 
 
-def run_python(code, *arguments, **options):
+def run_python(code, *arguments, first="", **options):
     """What the process printed. It must exit cleanly, by itself."""
-    command = python_command(code, *arguments)
+    command = python_command(code, *arguments, first=first)
     done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()

@@ -2,32 +2,34 @@
 
 import asyncio
 import inspect
-import os
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing, suppress
-from functools import cache
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from typing import Generic, TypeVar, cast
 
 from lmcache.cache.engine.call import Call
+from lmcache.cache.engine.context import call_context
 from lmcache.cache.engine.engine import Engine, OnError, Repeats
-from lmcache.cache.entry import AnswerFormat
+from lmcache.cache.engine.path import run_call
+from lmcache.cache.engine.relay import Relay
+from lmcache.cache.engine.samples import numbering_in
 from lmcache.cache.keys.key import LmCacheKey
-from lmcache.cache.lm_question import LmQuestion, logger
+from lmcache.cache.lm_question import Accept, LmQuestion
+from lmcache.cache.lm_sender import LmSender
 from lmcache.cache.outcome import Cached
-from lmcache.cache.policy import LmCachePolicy
+from lmcache.cache.policy import CACHE_ONLY, LmCachePolicy
 from lmcache.cache.report import Report
+from lmcache.cache.settings import load_settings
 from lmcache.cache.store import LmCacheStore
 from lmcache.lm.cost import Metered
-from lmcache.lm.errors import LmProviderError
-from lmcache.lm.protocol import Lm, StreamingLm
-from lmcache.lm.request import LmRequest, TextOutput
+from lmcache.lm.protocol import Lm
+from lmcache.lm.request import LmRequest
 from lmcache.lm.response import LmResponse
 from lmcache.lm.stream import StreamEvent, replay
-from lmcache.support.tasks import run_sync
+from lmcache.support.tasks import on_asyncio
+from lmcache.support.waiting import run_blocking
 
 R = TypeVar("R")
-Accept = Callable[[LmResponse], bool]
 
 
 class BaseCachedLm(ABC, Generic[R]):
@@ -44,6 +46,7 @@ class BaseCachedLm(ABC, Generic[R]):
         self._inner = inner
         self._engine = engine
         self._accept = accept
+        self._sender = LmSender(inner)
 
     @property
     def inner(self) -> Lm:
@@ -66,26 +69,34 @@ class BaseCachedLm(ABC, Generic[R]):
     async def complete(
         self, request: R, policy: LmCachePolicy | str | None = None
     ) -> Cached[LmResponse]:
-        question = self._question(request)
-        started = self._engine.start(question, policy)
-        return await self._complete(started, question) if isinstance(started, Call) else started
+        call = Call(self._engine, self._question(request), policy)
+        return await run_call(call, self._sender)  # type: ignore[return-value]  # Not a stream.
 
     def complete_sync(
         self, request: R, policy: LmCachePolicy | str | None = None
     ) -> Cached[LmResponse]:
         """`complete` for scripts and notebooks. It works with or without a running loop."""
-        question = self._question(request)
-        started = self._engine.start(question, policy, on_loop=False)
-        return run_sync(self._complete(started, question)) if isinstance(started, Call) else started
+        return run_blocking(self.complete(request, policy))
 
     async def samples(
         self, request: R, n: int, policy: LmCachePolicy | str | None = None
     ) -> list[Metered[LmResponse]]:
-        """Samples 0 to n-1, concurrently. If one fails, the others still finish and are stored."""
+        """`n` answers, concurrently. If one fails, the others still finish and are stored."""
         if type(n) is not int or n < 0:
             raise ValueError(f"n is {n!r}; give the number of samples, a whole number from 0 up")
-        first = self._question(request).request
-        requests = (cast(R, first.model_copy(update={"sample": i})) for i in range(n))
+        plain, (first, step) = self._question(request).request, numbering_in(call_context.get())
+        requests = [plain.model_copy(update={"sample": first + i * step}) for i in range(n)]
+        return await on_asyncio(self._complete_all(cast(list[R], requests), policy))
+
+    def samples_sync(
+        self, request: R, n: int, policy: LmCachePolicy | str | None = None
+    ) -> list[Metered[LmResponse]]:
+        """`samples` for scripts and notebooks."""
+        return run_blocking(self.samples(request, n, policy))
+
+    async def _complete_all(
+        self, requests: list[R], policy: LmCachePolicy | str | None
+    ) -> list[Metered[LmResponse]]:
         results = await asyncio.gather(
             *(self.complete(each, policy) for each in requests), return_exceptions=True
         )
@@ -100,78 +111,21 @@ class BaseCachedLm(ABC, Generic[R]):
         self, request: R, policy: LmCachePolicy | str | None = None
     ) -> AsyncGenerator[StreamEvent, None]:
         """Deltas, then one event whose `metered` is the whole answer, already stored."""
-        question = self._question(request)
-        started = self._engine.start(question, policy)
-        if not isinstance(started, Call):
-            result = started
-        elif not isinstance(self._inner, StreamingLm):
-            result = await self._complete(started, question)
-        else:
-            async with started as call:
-                hit = await call.find()
-                if hit is None:
-                    async with aclosing(self._live_deltas(self._inner, call, question)) as events:
-                        async for event in events:
-                            if event.metered:
-                                last = event
-                            else:
-                                yield event
-            if hit is None:
-                yield last
-                return
-            result = hit
-        for event in replay(result):
-            yield event
+        call = Call(self._engine, self._question(request), policy)
+        result = await run_call(call, LmSender(self._inner, streams=True))
+        if not isinstance(result, Relay):
+            for event in replay(result):
+                yield event
+            return
+        async with aclosing(result) as relay:
+            piece = relay.first
+            while not isinstance(piece, Metered):
+                yield piece
+                piece = await relay.next()
+        yield StreamEvent(metered=piece)
 
     @abstractmethod
     def _question(self, request: R) -> LmQuestion: ...
-
-    async def _complete(self, call: Call, question: LmQuestion) -> Cached[LmResponse]:
-        async with call:
-            if hit := await call.find():
-                return hit
-            request = question.request_for(call.sample)
-            return await call.finish(await self._ask(call, request), _format_of(request))
-
-    async def _ask(self, call: Call, request: LmRequest) -> LmResponse:
-        await call.admit()
-        with call.inward():
-            paid = await self._inner.complete(request)
-        return self._charged(call, paid)
-
-    def _charged(self, call: Call, paid: Metered[LmResponse]) -> LmResponse:
-        if not (isinstance(paid, Metered) and isinstance(paid.value, LmResponse)):
-            raise LmProviderError(
-                f"{self.id()} answered with a {type(paid).__name__}; "
-                "an Lm returns Metered(value=LmResponse(...), cost=Cost(...))"
-            )
-        call.charge(paid)
-        return paid.value
-
-    async def _live_deltas(
-        self, inner: StreamingLm, call: Call, question: LmQuestion
-    ) -> AsyncGenerator[StreamEvent, None]:
-        request = question.request_for(call.sample)
-        await call.admit()
-        with call.inward():
-            events = aiter(inner.stream(request))
-        try:
-            while True:
-                # Not around the loop: between events, the reader's own code runs in this context.
-                with call.inward():
-                    event = await anext(events, None)
-                if event is None:
-                    raise LmProviderError(f"the stream from {self.id()} ended before its answer")
-                if event.metered:
-                    answer = self._charged(call, event.metered)
-                    yield StreamEvent(metered=await call.finish(answer, _format_of(request)))
-                    return
-                call.park(True)
-                yield event
-                call.park(False)
-        finally:
-            if isinstance(events, AsyncGenerator):
-                await events.aclose()
 
 
 class CachedLm(BaseCachedLm[LmRequest]):
@@ -179,7 +133,7 @@ class CachedLm(BaseCachedLm[LmRequest]):
 
     `accept` keeps the answers that it refuses out of the store. Requests under different values of
     `namespace` never share an answer. With `repeats="distinct"`, the nth identical request takes
-    the nth sample.
+    the nth sample. Of the settings it takes only a `cache-only`, which nothing overrides.
     """
 
     def __init__(
@@ -193,12 +147,15 @@ class CachedLm(BaseCachedLm[LmRequest]):
         namespace: str = "",
         repeats: Repeats = "same",
     ) -> None:
-        engine = Engine(store, policy, on_error=on_error, namespace=namespace, repeats=repeats)
+        engine = Engine(
+            store,
+            LmCachePolicy(policy),
+            forced=CACHE_ONLY if load_settings().forced is CACHE_ONLY else None,
+            on_error=on_error,
+            namespace=namespace,
+            repeats=repeats,
+        )
         super().__init__(inner, engine, accept)
-        with suppress(ValueError):
-            asked = LmCachePolicy(os.environ.get("LMCACHE_POLICY", policy))
-            if asked is LmCachePolicy.CACHE_ONLY and engine.policy is not asked:
-                _warn_of_ignored_setting()
 
     def report(self) -> Report:
         """What the calls through this object have spent and saved so far."""
@@ -206,15 +163,3 @@ class CachedLm(BaseCachedLm[LmRequest]):
 
     def _question(self, request: LmRequest) -> LmQuestion:
         return LmQuestion(self._inner, request, self._accept)
-
-
-@cache
-def _warn_of_ignored_setting() -> None:
-    logger.warning(
-        "LMCACHE_POLICY is cache-only, but a bare CachedLm does not read settings and may call "
-        'its provider; pass it policy="cache-only", or use a Runtime'
-    )
-
-
-def _format_of(request: LmRequest) -> AnswerFormat:
-    return "text" if isinstance(request.output, TextOutput) else "json"

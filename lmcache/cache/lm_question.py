@@ -2,7 +2,10 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 
+from lmcache.cache.engine.context import setting
 from lmcache.cache.entry import Answer, AnswerFormat
 from lmcache.cache.keys.key import KeyDraft, draft_for_request
 from lmcache.cache.keys.record import Record
@@ -17,15 +20,17 @@ from lmcache.wire.secrets import secret_values
 
 logger = logging.getLogger("lmcache")
 
+Accept = Callable[[LmResponse], bool]
+_passed_on: ContextVar[tuple[LmRequest, tuple[Accept, ...]] | None]
+_passed_on = ContextVar("lmcache_passed_on", default=None)
+
 
 class LmQuestion:
     """A neutral request to an `Lm`."""
 
-    __slots__ = ("_accept", "_lm", "fingerprint", "request", "sample", "temperature")
+    __slots__ = ("_accepts", "_lm", "fingerprint", "request", "sample", "temperature")
 
-    def __init__(
-        self, lm: Lm, request: LmRequest, accept: Callable[[LmResponse], bool] | None
-    ) -> None:
+    def __init__(self, lm: Lm, request: LmRequest, accept: Accept | None) -> None:
         try:
             self.temperature = request.sampling.temperature
             named = request.sample or "sample" in request.__pydantic_fields_set__
@@ -38,7 +43,9 @@ class LmQuestion:
         self.request = request
         self.fingerprint = lm.fingerprint()
         self._lm = lm
-        self._accept = accept
+        self._accepts: tuple[Accept, ...] = (accept,) if accept else ()
+        if (outer := _passed_on.get()) and outer[0] is request:
+            self._accepts += outer[1]
 
     @property
     def provider(self) -> str:
@@ -60,6 +67,10 @@ class LmQuestion:
             return self.request
         return self.request.model_copy(update={"sample": sample})
 
+    def passing_on(self, request: LmRequest) -> AbstractContextManager[None]:
+        """While `request` is with the `Lm`, a cache that it reaches refuses what this one does."""
+        return setting(_passed_on, (request, self._accepts))
+
     def record(self, sample: int) -> Record:
         record: Record = redact(to_data(self.request_for(sample)), self._secrets())
         return record
@@ -78,7 +89,7 @@ class LmQuestion:
         if is_failure(answer.finish_reason) and isinstance(self._lm, RemoteLm):
             return False  # An earlier release stored these.
         try:
-            return self._accept is None or bool(self._accept(answer))
+            return not self._accepts or all(accept(answer) for accept in self._accepts)
         except Exception as error:  # A parser that raises has refused. The caller keeps the answer.
             logger.warning("accept raised %s, which counts as a refusal", type(error).__name__)
             return False

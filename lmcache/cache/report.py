@@ -10,9 +10,10 @@ from lmcache.support.text import printable
 
 @dataclass(frozen=True, kw_only=True)
 class RoleReport:
-    """The dollars in `spent` and `saved` are those of the priced calls, and None if none was.
+    """What became of one role's calls, or of all.
 
-    `bypasses` and `not_stored` count calls by reason. `failed` counts calls that gave no answer.
+    `bypasses` and `not_stored` count calls by reason, and `failed` those that gave no answer. The
+    dollars in `spent` and `saved` are those of the priced calls, and None if none was.
     """
 
     hits: int
@@ -22,6 +23,9 @@ class RoleReport:
     failed: int
     not_stored: Mapping[str, int]
     store_faults: int
+    expired: int
+    evicted: int
+    lost: int
     spent: Cost
     saved: Cost
     unpriced_calls: int
@@ -30,7 +34,7 @@ class RoleReport:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """`str()` gives a table for people, and `to_dict()` JSON data."""
+    """What was spent and saved. `str()` gives a table for people, and `to_dict()` JSON data."""
 
     roles: Mapping[str, RoleReport]
     total: RoleReport
@@ -70,6 +74,9 @@ def _notes(role: RoleReport) -> list[str]:
         **{f"bypassed ({printable(why)})": count for why, count in role.bypasses.items()},
         **{f"not stored ({printable(why)})": count for why, count in role.not_stored.items()},
         "failed or cancelled": role.failed,
+        "found expired": role.expired,
+        "evicted to make room": role.evicted,
+        "paid for and lost": role.lost,
         "store fault" if role.store_faults == 1 else "store faults": role.store_faults,
         f"call{'' if unpriced == 1 else 's'} with no known price": unpriced,
     }

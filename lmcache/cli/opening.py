@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lmcache.cache.backend import catalog_of
-from lmcache.runtime.settings import load_settings
+from lmcache.cache.settings import load_settings
+from lmcache.runtime.building import open_named
 from lmcache.stores.base import BaseStore
 from lmcache.stores.memory import InMemoryLmCache
 from lmcache.stores.sqlite.store import FILE_NAME
@@ -15,7 +16,7 @@ from lmcache.stores.sqlite.store import FILE_NAME
 @contextmanager
 def opened(name: str | None, *, may_be_new: bool = False) -> Iterator[BaseStore]:
     """The store of that name, or else the one that the settings name."""
-    store = load_settings().open_named(name)
+    store = open_named(load_settings(), name)
     if isinstance(store, InMemoryLmCache):
         raise ValueError("memory: lasts only as long as one program; give a store that is kept")
     catalog = catalog_of(store)

@@ -43,24 +43,22 @@ def run(
     from lmcache.cli.run_servers import RunServers  # First: it names a missing extra.
 
     # isort: split
-    from lmcache.cache.engine.engine import Engine
     from lmcache.cli.run_child import CannotStart, run_child
     from lmcache.http.meter import CommandMeter
     from lmcache.http.transport import CachingTransport
-    from lmcache.runtime.settings import load_settings
+    from lmcache.runtime.building import build_engine
 
-    settings = load_settings(policy=policy, enabled=False if no_cache else None)
-    engine = Engine(
-        settings.open(store),
-        settings.policy,
+    engine = build_engine(
+        store,
+        policy,
+        enabled=False if no_cache else None,
+        meter=CommandMeter(_budget(budget_usd), None),
         namespace=namespace,
         repeats=repeats,
-        forced=settings.forced,
-        meter=CommandMeter(_budget(budget_usd), None),
     )
     transport = CachingTransport._over(engine, ignore_header or ())
     # For a program that uses lmcache itself.
-    inherited = {"LMCACHE_POLICY": settings.policy.value} if policy else {}
+    inherited = {"LMCACHE_POLICY": engine.policy.value} if policy else {}
     inherited |= {"LMCACHE_ENABLED": "false"} if no_cache else {}
     inherited |= {"LMCACHE_STORE": _from_any_folder(store)} if store else {}
     logging.basicConfig(format="%(name)s: %(message)s")  # Among the command's own output.

@@ -9,6 +9,8 @@ import typer
 
 from lmcache.cli.options import StoreOption
 
+_STOPPING = (signal.SIGINT, signal.SIGTERM)
+
 PolicyOption = Annotated[
     str | None,
     typer.Option(
@@ -66,8 +68,14 @@ def serve(
         store, policy, namespace=namespace, repeats=repeats, ignore_headers=ignore_header or ()
     )
     received: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, _: received.append(number))
+
+    def stop(number: int, _: object) -> None:
+        received.append(number)
+        for each in _STOPPING:  # The first signal waits for the calls that were sent.
+            signal.signal(each, signal.SIG_DFL)
+
+    for number in _STOPPING:
+        signal.signal(number, stop)
     with ProxyServer(Proxy(transport, upstreams), port) as server:
         lines = [f"  {server.url}/{name} -> {shown(url)}" for name, url in upstreams.items()]
         print(f"lmcache is serving at {server.url}", *lines, sep="\n", flush=True)

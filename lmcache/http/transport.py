@@ -1,7 +1,9 @@
 """`CachingTransport`: the engine under an httpx2 client."""
 
+import re
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from contextlib import nullcontext
+from typing import Self
 
 from lmcache.support.extras import missing_extra
 
@@ -11,23 +13,27 @@ except ImportError:
     raise missing_extra("proxy", "the HTTP transport") from None
 
 from lmcache.cache.engine.call import Call
-from lmcache.cache.engine.context import scope
+from lmcache.cache.engine.context import call_context, scope
 from lmcache.cache.engine.engine import Engine, OnError, Repeats
+from lmcache.cache.engine.path import run_call
+from lmcache.cache.engine.relay import CallerTimedOut, Relay
 from lmcache.cache.errors import CacheMissError, LmCacheFailure
-from lmcache.cache.outcome import CacheStatus
-from lmcache.cache.policy import LmCachePolicy
+from lmcache.cache.policy import NEVER, LmCachePolicy
 from lmcache.cache.report import Report
 from lmcache.cache.store import LmCacheStore
-from lmcache.http.links import AsyncLink, BlockingLink, Link, drive
-from lmcache.http.live import go_live
+from lmcache.http.links import UPSTREAM, AsyncLink, BlockingLink, Link
+from lmcache.http.live_body import LiveBody
 from lmcache.http.meter import HttpMeter
 from lmcache.http.question import HttpQuestion
 from lmcache.http.replies import marked, refusal, replay
-from lmcache.lm.cost import Metered
+from lmcache.http.sender import HttpSender, StatusError
 from lmcache.runtime.budget import Budget, BudgetExceededError
-from lmcache.runtime.settings import load_settings
+from lmcache.runtime.building import build_engine
 from lmcache.stores.disk import PathLike
+from lmcache.support.waiting import run_blocking
 from lmcache.wire.prices import Price
+
+_VIA = re.compile(r"1\.1 lmcache(?: \(sample ([0-9]{1,60})\))?")
 
 Inner = httpx2.BaseTransport | httpx2.AsyncBaseTransport
 
@@ -52,15 +58,13 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         prices: Mapping[str, Price] | None = None,
         transport: Inner | None = None,
     ) -> None:
-        settings = load_settings(policy=policy)
-        engine = Engine(
-            settings.open(store),
-            settings.policy,
+        engine = build_engine(
+            store,
+            policy,
+            meter=HttpMeter(budget, prices),
             on_error=on_error,
             namespace=namespace,
             repeats=repeats,
-            forced=settings.forced,
-            meter=HttpMeter(budget, prices),
         )
         self._set_up(engine, ignore_headers, transport)
 
@@ -92,19 +96,24 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         return self._engine.ledger.report()
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
-        return drive(self._handle(request, self._blocking))
+        return run_blocking(self._handle(request, self._blocking))
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         return await self._handle(request, self._async)
 
     def close(self) -> None:
         """Closes the connections, unless a call is using them. The transport can still be used."""
-        self._blocking.hang_up()
+        run_blocking(self._blocking.clients.aclose())
 
     async def aclose(self) -> None:
-        await self._async.hang_up()
+        await self._async.clients.aclose()
 
     async def _handle(self, request: httpx2.Request, link: Link) -> httpx2.Response:
+        if not isinstance(request, httpx2.Request):
+            raise TypeError(
+                "CachingTransport goes in a client of httpx2, not of httpx; use an httpx2 client, "
+                "or put the code inside `with lmcache.http.capture():`"
+            )
         question = HttpQuestion(request, self._ignored_headers)
         try:
             question.read_controls()
@@ -112,36 +121,25 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
             return refusal(400, "invalid_request_error", str(error))
         if question.api:  # Any other body, such as an upload, streams through unread.
             question.read_body(await link.read(request))
-        if question.role is None:
-            started = self._engine.start(question, question.policy, on_loop=link.on_loop)
-        else:
-            with scope(role=question.role):
-                started = self._engine.start(question, question.policy, on_loop=link.on_loop)
-        if not isinstance(started, Call):
-            return _hit(started, question)
+        _defer_to_an_earlier_cache(question)
+        with nullcontext() if question.role is None else scope(role=question.role):
+            call = Call(self._engine, question, question.policy)
+        event, sender = call.event, HttpSender(question, link)
         try:
-            answered = await link.step(self._answer_without_provider(started, question))
-            return answered or await go_live(link, started, question)
-        except LmCacheFailure as error:
-            return marked(self._refusal(error, question), started.status, started.key)
-        except BaseException as error:
-            started.close(was_cancelled=not isinstance(error, Exception))
-            raise
-
-    async def _answer_without_provider(
-        self, call: Call, question: HttpQuestion
-    ) -> httpx2.Response | None:
-        """A hit or a refusal, with the call closed. None means that it may go live."""
-        try:
-            hit = await call.find(question.request.extensions.get("timeout", {}).get("read"))
-            if hit is None:
-                await call.admit()
-                return None
-            response = _hit(hit, question)
+            result = await run_call(call, sender)
+        except StatusError:
+            return marked(sender.whole_response(), event.status, event.key)
+        except CallerTimedOut:
+            raise httpx2.ReadTimeout("timed out", request=request) from None
         except (CacheMissError, LmCacheFailure, BudgetExceededError) as error:
-            response = marked(self._refusal(error, question), call.status, call.key)
-        await call.aclose()
-        return response
+            return marked(self._refusal(error, question), event.status, event.key)
+        if isinstance(result, Relay):
+            response = sender.carrying(LiveBody(result, sender))
+        elif result.value is not sender.answer:  # A hit, or another caller's answer came first.
+            return replay(question.served(result.value), event.status, event.key)
+        else:
+            response = sender.whole_response() if question.api else sender.upstream
+        return marked(response, event.status, event.key, event.reason)
 
     def _refusal(self, error: Exception, question: HttpQuestion) -> httpx2.Response:
         """A response and not an exception, which the SDKs would hide or retry."""
@@ -159,7 +157,11 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         return refusal(412, "cache_miss", message)
 
 
-def _hit(found: Metered[Any], question: HttpQuestion) -> httpx2.Response:
-    return replay(
-        question.served(found.value), CacheStatus.HIT, found.cache.key if found.cache else None
-    )
+def _defer_to_an_earlier_cache(question: HttpQuestion) -> None:
+    """A call that one lmcache has handled is not collapsed or stored again by the next."""
+    request = question.request
+    is_nested = call_context.get().outer and UPSTREAM not in request.extensions  # On purpose.
+    if not is_nested and (via := _VIA.search(request.headers.get("via", ""))):
+        question.policy = question.policy or NEVER
+        if question.sample is None and via[1]:  # Offline, it is still looked up.
+            question.sample = int(via[1])

@@ -11,10 +11,11 @@ from lmcache.lm.request import LmRequest
 from lmcache.lm.response import LmResponse
 from lmcache.lm.stream import StreamEvent, replay
 from lmcache.providers.bill import Bill
-from lmcache.providers.clients import LoopClients
 from lmcache.providers.exchange import BadReply, Exchange
-from lmcache.providers.sdk import ClientFactory
+from lmcache.providers.sdk import Client, ClientFactory
 from lmcache.providers.translator import Translator
+from lmcache.support.client_pool import ClientPool
+from lmcache.support.hosts import is_loopback
 from lmcache.wire.credentials import credentials_in
 from lmcache.wire.fields import error_message
 from lmcache.wire.prices import ModelAt, price_reply
@@ -39,7 +40,7 @@ class SdkLm(RemoteLm):
         self._translator = translator
         self._factory = factory
         self._fingerprint = fingerprint
-        self._clients = LoopClients(factory.build)
+        self._clients = ClientPool(factory.build, Client.aclose)
         self._continuations_ignored = False
         remember_secrets(self, factory.secrets())
 
@@ -80,7 +81,7 @@ class SdkLm(RemoteLm):
         self, request: LmRequest, stream: bool, sent_by: Dispatch | None
     ) -> AsyncGenerator[StreamEvent, None]:
         sent_by = sent_by or dispatch.get() or Dispatch({})
-        headers = sent_by.loopback_headers if self._factory.endpoint.is_loopback else {}
+        headers = sent_by.loopback_headers if is_loopback(self._factory.endpoint.host) else {}
         translator = self._translator
         asked = ModelAt(self._id, self._fingerprint, request.model)
         bill = Bill(sent_by.receipt, partial(price_reply, asked))

@@ -1,12 +1,10 @@
 """Where an adapter's calls go, split into what shapes answers and what is secret."""
 
 import base64
-import ipaddress
 import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from blake3 import blake3
@@ -61,13 +59,6 @@ class Endpoint:
     @property
     def host(self) -> str:
         return urlsplit(self.public).hostname or ""
-
-    @cached_property
-    def is_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
 
     def identity(self) -> str:
         """The URL, query and headers, as far as they can change an answer."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from lmcache.lm.stream import StreamEvent
-from lmcache.providers.clients import Client
+from lmcache.providers.sdk import Client
 from lmcache.providers.translator import Translator
 from lmcache.wire.fields import Json, as_object
 

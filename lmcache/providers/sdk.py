@@ -3,11 +3,11 @@
 import importlib
 import inspect
 import os
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
 from lmcache.lm.errors import LmProviderError
-from lmcache.providers.clients import Client
 from lmcache.providers.endpoint import Endpoint, headers_from_environment
 from lmcache.support.extras import missing_extra
 from lmcache.wire.price_list import listing_of
@@ -24,6 +24,19 @@ class Sdk:
     hosted_url: str
     key_variables: tuple[str, ...]
     call_options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Client:
+    """An SDK client, the options of each call through it, and how to close what we opened."""
+
+    sdk: Any
+    options: dict[str, Any]
+    close: Callable[[], Awaitable[None]] | None
+
+    async def aclose(self) -> None:
+        if self.close:
+            await self.close()
 
 
 class ClientFactory:

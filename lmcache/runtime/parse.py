@@ -1,17 +1,14 @@
-"""Structured answers: one logical call, however many attempts it takes."""
+"""Reading an answer into a pydantic model."""
 
 import re
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from lmcache.cache.entry import Answer, AnswerFormat
-from lmcache.cache.lm_question import LmQuestion
 from lmcache.cache.outcome import Cached
 from lmcache.lm.cost import Metered
 from lmcache.lm.errors import LmError
-from lmcache.lm.messages import Message
-from lmcache.lm.request import JsonSchemaOutput, LmRequest
+from lmcache.lm.request import JsonSchemaOutput
 from lmcache.lm.response import LmResponse
 
 M = TypeVar("M", bound=BaseModel)
@@ -30,6 +27,8 @@ class ParseError(LmError):
 
 
 class Parser(Generic[M]):
+    """Asks for answers of one `kind`, and reads them."""
+
     def __init__(self, kind: type[M]) -> None:
         if not (isinstance(kind, type) and issubclass(kind, BaseModel)):
             raise TypeError(f"cannot parse into {kind!r}; give a subclass of pydantic's BaseModel")
@@ -39,9 +38,9 @@ class Parser(Generic[M]):
             json_schema=kind.model_json_schema(),
         )
 
-    def read(self, response: LmResponse) -> M | str:
+    def read(self, text: str) -> M | str:
         """The value, or what is wrong with the answer."""
-        text = response.text.strip()
+        text = text.strip()
         if text.startswith(_FENCE) and text.endswith(_FENCE):
             text = text.strip("`").removeprefix("json")
         try:
@@ -55,32 +54,13 @@ class Parser(Generic[M]):
             return f"{type(error).__name__}: {error}"
 
     def typed(self, result: Cached[LmResponse]) -> Cached[M]:
-        value = self.read(result.value)
+        value = self.read(result.value.text)
         if isinstance(value, str):
             text = result.value.text
             raise ParseError(
                 f"no valid {self._kind.__name__} came back ({value}); the last answer was "
                 f"{text[:200]!r}{'...' if len(text) > 200 else ''}; "
-                "the policy refresh asks again",
+                "more attempts go on from there, and the policy refresh starts again",
                 result=result,
             )
         return Cached(value, result.cost, result.cache)
-
-
-def ask_again(request: LmRequest, invalid: LmResponse, problem: str) -> LmRequest:
-    correction = f"That answer was not valid: {problem}. Reply with only JSON that fits the schema."
-    # Only its text: providers refuse an empty turn, and tool calls that have no results.
-    turns = [Message.assistant(invalid.text)] if invalid.text.strip() else []
-    messages = [*request.messages, *turns, Message.user(correction)]
-    return request.model_copy(update={"messages": messages})
-
-
-class ParseQuestion(LmQuestion):
-    """A stored failure replays too: asking again until it passes would inflate a score."""
-
-    __slots__ = ()
-
-    def accepts(self, answer: Answer, format: AnswerFormat) -> bool:
-        if format == "fallback":
-            return isinstance(answer, LmResponse)
-        return super().accepts(answer, format)

@@ -7,18 +7,20 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from lmcache.cache.cached_lm import Accept, BaseCachedLm
+from lmcache.cache.cached_lm import BaseCachedLm
 from lmcache.cache.engine.call import Call
 from lmcache.cache.engine.engine import Engine, Repeats
-from lmcache.cache.lm_question import LmQuestion
+from lmcache.cache.engine.path import run_call
+from lmcache.cache.lm_question import Accept, LmQuestion
 from lmcache.cache.outcome import Cached
 from lmcache.cache.policy import LmCachePolicy
-from lmcache.lm.errors import LmError
+from lmcache.lm.cost import Metered
 from lmcache.lm.messages import Message
 from lmcache.lm.protocol import Lm
 from lmcache.lm.request import LmRequest, ProviderHints, SamplingOptions, Tool
-from lmcache.lm.response import LmResponse
-from lmcache.runtime.parse import ParseQuestion, Parser, ask_again
+from lmcache.runtime.attempts import ParseQuestion, ParseSender
+from lmcache.runtime.parse import Parser
+from lmcache.support.waiting import run_blocking
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -102,34 +104,23 @@ class RoleLm(BaseCachedLm[Prompt]):
             raise ValueError(f"attempts is {attempts!r}; give a whole number from 1 up")
         parser: Parser[M] = _parser(kind)
         asked = self._request(request).model_copy(update={"output": parser.output})
-
-        def accept(response: LmResponse) -> bool:
-            is_valid = not isinstance(parser.read(response), str)
-            return is_valid and (self._accept is None or self._accept(response))
-
-        question = ParseQuestion(self._inner, asked, accept)
-        started = self._engine.start(question, policy)
-        if not isinstance(started, Call):
-            return parser.typed(started)
-        async with started as call:
-            result = await call.find()
-            attempt, answer = question.request_for(call.sample), None
-            while result is None:
-                try:
-                    answer = await self._ask(call, attempt)
-                except LmError as error:
-                    if answer:  # Not stored: with attempts left, it is no outcome to replay.
-                        error.add_note(f"the attempt before it was invalid: {answer.text!r}")
-                    raise
-                attempts -= 1
-                wrong = parser.read(answer)
-                if not isinstance(wrong, str):
-                    result = await call.finish(answer, "json")
-                elif not attempts:
-                    result = await call.finish(answer, "fallback")
-                else:
-                    attempt = ask_again(attempt, answer, wrong)
+        call = Call(
+            self._engine, ParseQuestion(self._inner, asked, self._accept, parser, attempts), policy
+        )
+        result = await run_call(call, ParseSender(self._sender))
+        assert isinstance(result, Metered)
         return parser.typed(result)
+
+    def parse_sync(
+        self,
+        request: Prompt,
+        kind: type[M],
+        policy: LmCachePolicy | str | None = None,
+        *,
+        attempts: int = 3,
+    ) -> Cached[M]:
+        """`parse` for scripts and notebooks."""
+        return run_blocking(self.parse(request, kind, policy, attempts=attempts))
 
 
 _parser = lru_cache(maxsize=256)(Parser)

@@ -3,29 +3,33 @@
 import logging
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Self
 
 from lmcache.cache.engine.engine import Engine, OnError
-from lmcache.cache.engine.ledger import Ledger
 from lmcache.cache.merging.limiter import Limiter
 from lmcache.cache.policy import NEVER, LmCachePolicy
 from lmcache.cache.report import Report
 from lmcache.cache.store import LmCacheStore
-from lmcache.runtime.budget import Budget, BudgetMeter
+from lmcache.runtime.budget import Budget
+from lmcache.runtime.building import build_engine
+from lmcache.runtime.ending import SigtermWait, ending
+from lmcache.runtime.meter import BudgetMeter
 from lmcache.runtime.role import Role, RoleLm
 from lmcache.runtime.run_dir import RunDir
-from lmcache.runtime.settings import load_settings
 from lmcache.stores.base import BaseStore
 from lmcache.stores.disk import PathLike, absolute
 from lmcache.stores.sqlite.store import FILE_NAME
+from lmcache.support.waiting import run_blocking
 from lmcache.wire.prices import Price
 
 logger = logging.getLogger("lmcache")
 
 
 class Runtime:
-    """`store` is a store, or its name as in the settings. `prices` are by model name.
+    """A run: named roles over one store, one budget and one report.
 
+    `store` is a store, or its name as in the settings. `prices` are by model name.
     `run_dir` keeps the run's cache (unless `store` is given), its roles and its report.
     """
 
@@ -44,30 +48,22 @@ class Runtime:
         allow_role_changes: bool = False,
     ) -> None:
         _check_roles(roles)
-        settings = load_settings(policy=policy, enabled=enabled)
         folder = None if run_dir is None else absolute(run_dir)
-        self._store = settings.open(folder / FILE_NAME if folder and store is None else store)
+        self._engine = engine = build_engine(
+            folder / FILE_NAME if folder and store is None else store,
+            policy,
+            enabled=enabled,
+            meter=BudgetMeter(budget, prices),
+            on_error=on_error,
+            namespace=namespace,
+        )
         self._owns_store = store is None or isinstance(store, str | os.PathLike)
-        self._ledger = Ledger()
-        meter = BudgetMeter(budget, prices)
-        self._roles: dict[str, RoleLm] = {}
-        for name, role in roles.items():
-            engine = Engine(
-                self._store,
-                role.policy or settings.policy,
-                on_error=on_error,
-                namespace=namespace,
-                repeats=role.repeats,
-                forced=settings.forced,
-                role=name,
-                ledger=self._ledger,
-                meter=meter,
-                limiter=None if role.max_concurrency is None else Limiter(role.max_concurrency),
-            )
-            self._roles[name] = RoleLm(name, role, engine)
-            self._ledger.tally(name)  # A role that made no call is in the report too.
+        self._sigterm = SigtermWait(engine)
+        self._roles = {
+            name: RoleLm(name, role, _engine_of(name, role, engine)) for name, role in roles.items()
+        }
         self._run_dir = None
-        if folder and settings.forced is not NEVER:
+        if folder and engine.forced is not NEVER:
             identities = {
                 name: {"fingerprint": role.lm.fingerprint(), "model": role.model}
                 for name, role in roles.items()
@@ -82,23 +78,49 @@ class Runtime:
 
     @property
     def store(self) -> LmCacheStore:
-        return self._store
+        return self._engine.store
 
     def report(self) -> Report:
-        return self._ledger.report()
+        return self._engine.ledger.report()
 
     async def aclose(self) -> None:
-        """Writes the report to `run_dir`, and closes the store if this object opened it."""
-        if run_dir := self._run_dir:
-            _try_to_write(lambda: run_dir.write_report(self.report()))
-        if self._owns_store and isinstance(self._store, BaseStore):
-            await self._store.aclose()
+        """Waits for the calls that were sent, writes the report, and closes a store it opened."""
+        async with ending(self._engine):
+            if run_dir := self._run_dir:
+                _try_to_write(lambda: run_dir.write_report(self.report()))
+            if self._owns_store and isinstance(self.store, BaseStore):
+                await self.store.aclose()
 
-    async def __aenter__(self) -> Self:
+    def close(self) -> None:
+        """`aclose` for scripts and notebooks."""
+        run_blocking(self.aclose())
+
+    def __enter__(self) -> Self:
+        self._sigterm.install()
         return self
 
+    def __exit__(self, *exc_info: object) -> None:
+        run_blocking(self.__aexit__())
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
     async def __aexit__(self, *exc_info: object) -> None:
-        await self.aclose()
+        try:
+            await self.aclose()
+        finally:
+            self._sigterm.remove()
+
+
+def _engine_of(name: str, role: Role, run: Engine) -> Engine:
+    run.ledger.counts(name)  # A role that made no call is in the report too.
+    return replace(
+        run,
+        policy=LmCachePolicy(role.policy or run.policy),
+        repeats=role.repeats,
+        role=name,
+        limiter=None if role.max_concurrency is None else Limiter(role.max_concurrency),
+    )
 
 
 def _check_roles(roles: Mapping[str, Role]) -> None:

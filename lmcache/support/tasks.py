@@ -2,15 +2,22 @@
 
 import asyncio
 import sys
-import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from lmcache.support.process import LOCK, on_fork
-from lmcache.support.waiting import host, is_blocking, promise, result_of, run_blocking
+from lmcache.support.loop import background_loop, new_loop
+from lmcache.support.waiting import (
+    current_loop,
+    host,
+    is_blocking,
+    promise,
+    result_of,
+    run_blocking,
+    stops,
+)
 from lmcache.support.workers import in_thread
 
 T = TypeVar("T")
@@ -41,17 +48,25 @@ def start_here(work: Coroutine[Any, Any, T]) -> Task[T]:
 
 def start_on_asyncio(work: Coroutine[Any, Any, T]) -> Task[T]:
     """For work that needs asyncio: on the caller's loop if it awaits on one, and else on ours."""
-    loop = asyncio._get_running_loop() if host() == "asyncio" else None
-    return start_on(loop or background_loop(), work)
+    loop = current_loop()
+    return start_on(loop, work) if loop else start_in_background(work)
+
+
+def start_in_background(work: Coroutine[Any, Any, T]) -> Task[T]:
+    """Starts `work` on our own loop, which outlives the caller's."""
+    if not stops(background_loop()):
+        return start_on(background_loop(), work)
+    loop = new_loop()  # The caller runs on ours, and blocks it.
+    task = start_on(loop, work)
+    task.done.add_done_callback(lambda _: loop.stop())
+    return task
 
 
 async def on_asyncio(work: Coroutine[Any, Any, T]) -> T:
     """Awaits work that needs asyncio, from any host."""
     if host() == "asyncio":
         return await work
-    # Code on our own loop that makes a blocking call has stopped that loop.
-    is_ours_blocked = _on_our_loop() and host() == "blocking"
-    task = _start_on_a_new_loop(work) if is_ours_blocked else start_on(background_loop(), work)
+    task = start_in_background(work)
     try:
         return await result_of(task.done)
     finally:
@@ -119,52 +134,4 @@ def _start_on_trio(work: Coroutine[Any, Any, T]) -> Task[T]:
     return Task(done, cancel)
 
 
-def _start_on_a_new_loop(work: Coroutine[Any, Any, T]) -> Task[T]:
-    loop = _new_loop()
-    task = start_on(loop, work)
-    task.done.add_done_callback(lambda _: loop.stop())
-    return task
-
-
-def background_loop() -> Loop:
-    """Our own loop, in a daemon thread. It starts at first use, and again after a fork."""
-    global _background
-    with LOCK:
-        if _background is None:
-            _background = _new_loop()
-        return _background
-
-
-def _new_loop() -> Loop:
-    loop = asyncio.new_event_loop()
-
-    def serve() -> None:
-        _ours.is_loop = True
-        loop.run_forever()
-        loop.run_until_complete(loop.shutdown_asyncgens())
-        loop.close()
-
-    threading.Thread(target=serve, name="lmcache-loop", daemon=True).start()
-    return loop
-
-
-def _on_our_loop() -> bool:
-    return _ours.is_loop
-
-
-class _Ours(threading.local):
-    is_loop = False
-
-
-def _forget_the_parents_loop() -> None:
-    global _background
-    # Closing it here, as collecting it would, unregisters the parent's sockets.
-    _inherited.append(_background)
-    _background = None
-
-
-_ours = _Ours()
-_background: Loop | None = None
-_inherited: list[Loop | None] = []
 _running: set[asyncio.Task[Any]] = set()  # A loop holds its tasks only weakly.
-on_fork(in_child=_forget_the_parents_loop)

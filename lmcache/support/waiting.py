@@ -26,8 +26,7 @@ STEPS_PER_MISS = 16
 _STEPS_PER_WAKING = 8
 
 is_blocking: ContextVar[bool] = ContextVar("lmcache_is_blocking", default=False)
-blocked_loops: list[asyncio.AbstractEventLoop] = []
-"""Loops whose thread is inside a blocking call of ours. None of their tasks can make progress."""
+_blocked_loops: list[asyncio.AbstractEventLoop] = []  # Their threads are in `run_blocking`.
 
 
 def host() -> Host:
@@ -37,11 +36,36 @@ def host() -> Host:
     return "trio" if trio and trio.lowlevel.in_trio_task() else "asyncio"
 
 
+def current_loop() -> asyncio.AbstractEventLoop | None:
+    """The asyncio loop on which the running code waits, if it waits on one."""
+    return asyncio._get_running_loop() if host() == "asyncio" else None
+
+
+def current_caller() -> object:
+    """The task, or the thread that blocks."""
+    current = host()
+    if current == "trio":
+        return sys.modules["trio"].lowlevel.current_task()
+    return asyncio.current_task() if current == "asyncio" else threading.get_ident()
+
+
+def stops(loop: asyncio.AbstractEventLoop | None) -> bool:
+    """Whether `loop` stands still for as long as the running code waits."""
+    if loop is None:
+        return False
+    return loop.is_closed() or (is_blocking.get() and loop is asyncio._get_running_loop())
+
+
+def is_stalled(loop: asyncio.AbstractEventLoop | None) -> bool:
+    """Whether none of the tasks of `loop` can make progress just now."""
+    return loop is not None and (loop in _blocked_loops or not loop.is_running())
+
+
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:
     """Runs `work` to its end in this thread, with no event loop."""
     token, loop = is_blocking.set(True), asyncio._get_running_loop()
     if loop:
-        blocked_loops.append(loop)
+        _blocked_loops.append(loop)
     try:
         work.send(None)
     except StopIteration as end:
@@ -49,7 +73,7 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
         return result
     finally:
         if loop:
-            blocked_loops.remove(loop)
+            _blocked_loops.remove(loop)
         is_blocking.reset(token)
     work.close()
     raise RuntimeError("a blocking call tried to wait on an event loop")
@@ -138,8 +162,10 @@ class _Turns:
             self._waiters.append((waiter, steps))
             was_due, self._is_due = self._is_due, True
         if not was_due:
+            loop = waiter.get_loop()
+            is_here = loop is asyncio._get_running_loop()
             with suppress(RuntimeError):  # The loop has closed.
-                waiter.get_loop().call_soon_threadsafe(self._turn)
+                (loop.call_soon if is_here else loop.call_soon_threadsafe)(self._turn)
 
     def _turn(self) -> None:
         given = 0

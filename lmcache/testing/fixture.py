@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from lmcache.cache.cached_lm import Accept, CachedLm
+from lmcache.cache.cached_lm import CachedLm
 from lmcache.cache.engine.engine import Engine, Repeats
+from lmcache.cache.lm_question import Accept
 from lmcache.cache.policy import CACHE_ONLY, NEVER, LmCachePolicy
 from lmcache.cache.store import LmCacheStore
 from lmcache.lm.protocol import Lm

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from lmcache.cache.backend import Written
+from lmcache.cache.engine.events import CallEvent
 from lmcache.cache.entry import LmCacheEntry, with_fields
 from lmcache.cache.errors import CacheMissError
 from lmcache.cache.keys.key import LmCacheKey
@@ -84,5 +85,6 @@ class Recordings(JsonShardLmCache):
         files.compact()
         return dropped
 
-    def _notice_miss(self, error: CacheMissError) -> None:
-        self.misses.append(error)
+    def note_miss(self, event: CallEvent) -> None:
+        if event.store is self and isinstance(event.error, CacheMissError):
+            self.misses.append(event.error)

@@ -6,9 +6,10 @@ from collections.abc import Generator, Mapping
 
 import pytest
 
+from lmcache.cache.engine.events import listeners_to_all
 from lmcache.cache.errors import CacheMissError
 from lmcache.cache.policy import CACHE_ONLY, READ_WRITE, REFRESH, LmCachePolicy
-from lmcache.runtime.settings import load_settings
+from lmcache.cache.settings import load_settings
 from lmcache.testing.fixture import LmCacheFixture
 from lmcache.testing.recordings import FOLDER, Recordings
 from lmcache.testing.tally import REPORT_FIELD, Usage
@@ -27,6 +28,8 @@ class Watch:
 
     def fixture_for(self, item: pytest.Item) -> LmCacheFixture:
         store = item.stash[_RECORDINGS] = Recordings(item.path.parent / FOLDER, self._stale_before)
+        listeners_to_all.append(store.note_miss)
+        item.addfinalizer(lambda: listeners_to_all.remove(store.note_miss))
         return LmCacheFixture(store, READ_WRITE if self._policy is REFRESH else self._policy)
 
     # Outermost, so that it has the last word over xfail.

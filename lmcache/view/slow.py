@@ -5,7 +5,8 @@ from collections.abc import Callable, Coroutine
 from math import inf
 from typing import Any, TypeVar
 
-from lmcache.support.tasks import TaskCancelledError, background_loop, start_on
+from lmcache.support.loop import background_loop
+from lmcache.support.tasks import TaskCancelledError, start_on
 from lmcache.support.waiting import wait
 
 T = TypeVar("T")

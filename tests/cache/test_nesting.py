@@ -1,11 +1,13 @@
 """Caches inside caches."""
 
 import asyncio
+import time
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from lmcache import CachedLm, CacheMissError, FunctionLm, InMemoryLmCache, Role, Runtime
-from tests.helpers import PATIENCE, ask, counting_lm, keys_of
+from tests.helpers import PATIENCE, ask, counting_lm, entry_for, keys_of
 
 
 def cached(lm, **options):
@@ -61,3 +63,41 @@ async def test_a_role_that_calls_itself_does_not_wait_for_its_own_slot():
     run = Runtime({"agent": role}, store="memory:")
     async with asyncio.timeout(PATIENCE):
         assert (await run["agent"].complete("whole")).value.text == "leaf"
+
+
+async def test_outer_namespaces_share_nothing_in_an_inner_cache():
+    inner = cached(counting_lm())
+    for _ in range(2):
+        results = [await cached(inner, namespace=name).complete(ask()) for name in "AB"]
+        assert [each.value.text for each in results] == ["answer 1", "answer 2"]
+    assert (await inner.complete(ask())).value.text == "answer 3"
+
+
+async def test_an_outer_entry_expires_with_the_inner_one_behind_it(monkeypatch):
+    inner, born = cached(counting_lm()), datetime.now(UTC) - timedelta(minutes=59)
+    entry = entry_for(ask(), "old", ttl=timedelta(hours=1), created_at=born)
+    await inner.store.put(inner.key_for(ask()), entry)
+    outer = cached(inner)
+    assert (await outer.complete(ask())).value.text == "old"
+    later = time.time() + 120
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert (await outer.complete(ask())).value.text == "answer 1"
+    assert outer.report().total.expired == 1
+
+
+async def test_an_outer_accept_reaches_an_inner_cache():
+    inner = cached(counting_lm())
+    await inner.complete(ask())
+    outer = cached(inner, accept=lambda response: response.text == "answer 3")
+    results = [await outer.complete(ask()) for _ in range(3)]
+    assert [each.value.text for each in results] == ["answer 2", "answer 3", "answer 3"]
+
+
+async def test_an_outer_accept_does_not_judge_the_other_calls_of_a_function():
+    inner = cached(counting_lm())
+
+    async def agent(request):
+        return (await inner.complete(ask("part"))).value.text
+
+    outer = cached(FunctionLm(agent, fingerprint="agent"), accept=lambda response: False)
+    assert [(await outer.complete(ask())).value.text for _ in range(2)] == ["answer 1"] * 2

@@ -245,7 +245,7 @@ class BrokenStore(DictStore):
 
 async def test_a_store_fault_is_counted_and_logged_once_and_the_answer_returned(call, caplog):
     lm = CachedLm(counting_lm(), BrokenStore())
-    results = [await call(lm, ask()) for _ in range(20)]
+    results = [await call(lm, ask(str(n))) for n in range(20)]
     assert [each.value.text for each in results] == [f"answer {n}" for n in range(1, 21)]
     assert {each.cache.reason for each in results} == {"store fault"}
     assert lm.report().total.store_faults == 40

@@ -1,11 +1,12 @@
 import asyncio
+import sys
 
 import pytest
 
 import lmcache
 from lmcache import CachedLm, InMemoryLmCache, LmProviderError, SamplingOptions
 from lmcache.testing import ScriptedLm
-from tests.helpers import ask, counting_lm, keys_of
+from tests.helpers import ask, counting_lm, keys_of, run_python
 
 WARM = ask(sampling=SamplingOptions(temperature=0.7))
 COLD = ask(sampling=SamplingOptions(temperature=0))
@@ -131,3 +132,40 @@ async def test_what_is_not_a_collapse_is_not_warned_about(caplog):
         await lm.samples(WARM, 3)
     await lm.complete(WARM)  # A replay: the first of its kind in this process.
     assert collapse_warnings(caplog) == 0
+
+
+@pytest.mark.parametrize("how", ["samples", "repeats"])
+async def test_trials_in_scopes_each_have_their_own_samples(how, store):
+    inner = counting_lm()
+
+    async def trials(order):
+        lm, answers = CachedLm(inner, store, repeats="distinct"), {}
+        for trial in order:
+            with lmcache.scope(sample=trial):
+                if how == "samples":
+                    answers[trial] = texts(await lm.samples(WARM, 2))
+                else:
+                    answers[trial] = texts([await lm.complete(WARM) for _ in range(2)])
+        return answers
+
+    first = await trials([0, 1, 2])
+    assert len({text for pair in first.values() for text in pair}) == 6
+    assert await trials([2, 0, 1]) == first and len(inner.requests) == 6
+    plain = await CachedLm(inner, store).complete(WARM.model_copy(update={"sample": 2}))
+    assert plain.value.text == first[2][0]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_distinct_repeats_stay_distinct_in_a_forked_pool():
+    code = """
+        import multiprocessing
+        inner = ScriptedLm(lambda request: os.urandom(8).hex(), delay=0.01)
+        lm = CachedLm(inner, open_store("c.sqlite"), repeats="distinct")
+
+        def one(_):
+            return lm.complete_sync(ask()).value.text
+
+        with multiprocessing.get_context("fork").Pool(4) as pool:
+            print(len({*pool.map(one, range(8), 1), one(8)}))
+    """
+    assert run_python(code) == "9"

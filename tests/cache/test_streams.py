@@ -123,7 +123,8 @@ async def test_a_cancelled_stream_stores_nothing(store):
     assert inner.closed == 1 and await keys_of(store) == []
 
 
-async def test_a_stream_left_unclosed_does_not_block_the_same_call():
+async def test_a_stream_left_unclosed_does_not_block_the_same_call(monkeypatch):
+    monkeypatch.setattr("lmcache.cache.merging.lease.IDLE_SECONDS", 0.05)
     lm = CachedLm(Interrupted(), InMemoryLmCache())
     events = lm.stream(ask())
     await anext(events)

@@ -223,15 +223,17 @@ def test_identical_calls_from_many_threads_pay_once(server, client, stream):
     assert len({each.result().content for each in asked}) == len(server.requests) == 1
 
 
-async def test_a_cancelled_call_stores_nothing_and_another_takes_over(server):
+async def test_when_a_cancelled_call_hangs_one_of_its_retries_takes_over(server, monkeypatch):
+    monkeypatch.setattr("lmcache.cache.merging.lease.SHORTEST_GRACE_SECONDS", 0)
     server.script(chat_reply("never sent", hold=threading.Event()), chat_reply("second"))
     transport = CachingTransport("memory:")
     async with httpx2.AsyncClient(transport=transport, base_url=server.url, timeout=PATIENCE) as c:
         leader = asyncio.create_task(ask(c))
         assert await asyncio.to_thread(server.wait_for_requests, 1)
-        followers = asyncio.gather(*(ask(c) for _ in range(20)))
         leader.cancel()
-        assert {text_of(each) for each in await followers} == {"second"}
+        await asyncio.wait([leader])
+        retries = await asyncio.gather(*(ask(c) for _ in range(20)))
+        assert {text_of(each) for each in retries} == {"second"}
     assert len(server.requests) == 2
 
 

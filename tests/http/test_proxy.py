@@ -19,9 +19,8 @@ from tests.http.helpers import (
     client_of,
     proxied_client_of,
     status,
-    text_of,
 )
-from tests.loopback import Loopback, Reply
+from tests.loopback import Loopback, Reply, wire_reply
 
 
 @pytest.fixture
@@ -138,17 +137,16 @@ def test_an_upstream_that_is_cut_off_or_down_is_a_502_with_no_secret(server, cli
         assert "MARKER" not in response.text + caplog.text
 
 
-def test_a_client_that_gives_up_ends_the_upstream_call_and_frees_its_sample(server):
-    server.script(chat_reply("slow", hold=threading.Event()), chat_reply("retried"))
+def test_a_client_that_gives_up_on_a_stream_ends_the_upstream_call_and_frees_its_sample(server):
+    server.script(Reply.sse(hold=threading.Event()), wire_reply("chat_stream"))
+    body = chat(stream=True)
     with proxied_client_of(server, repeats="distinct") as client:
-        connection = http.client.HTTPConnection("127.0.0.1", client.base_url.port)
-        connection.request("POST", f"/up{CHAT}", httpx2.Request("POST", "/", json=chat()).content)
-        assert server.wait_for_requests(1)
-        connection.close()
-        assert server.wait_for_hang_up()
-        assert text_of(client.post(CHAT, json=chat())) == "retried"
-        first_sample = client.post(CHAT, json=chat(), headers={"x-lmcache-sample": "0"})
-    assert (status(first_sample), text_of(first_sample)) == ("hit", "retried")
+        with pytest.raises(httpx2.ReadTimeout):
+            client.post(CHAT, json=body, timeout=0.2)
+        assert server.wait_for_requests(1) and server.wait_for_hang_up()
+        retried = client.post(CHAT, json=body)
+        first_sample = client.post(CHAT, json=body, headers={"x-lmcache-sample": "0"})
+    assert (status(first_sample), first_sample.text) == ("hit", retried.text)
 
 
 def test_half_a_request_is_never_forwarded(server, client):

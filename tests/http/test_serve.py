@@ -49,17 +49,25 @@ def test_it_serves_until_it_is_stopped_and_then_reports(server, tmp_path, number
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-def test_a_stream_in_flight_at_the_stop_breaks_off_and_is_not_stored(server):
-    server.script(Reply.sse(wire_events("chat_stream")[0], threading.Event()))
+@pytest.mark.parametrize("signals", [1, 2])
+def test_a_stream_in_flight_is_finished_after_one_signal_and_cut_by_two(server, signals):
+    first, *rest = wire_events("chat_stream")
+    server.script(Reply.sse(first, release := threading.Event(), *rest))
     with (
         serving("--upstream", f"local={server.url}", "--store", "c.sqlite") as (process, client),
         client.stream("POST", f"/local{CHAT}", json=chat(stream=True)) as response,
     ):
         process.terminate()
-        with pytest.raises(httpx2.RemoteProtocolError):
-            response.read()
-        assert process.wait(PATIENCE) == 0 and "Traceback" not in process.stderr.read()
-    assert status(client_of(server, "c.sqlite").post(CHAT, json=chat(stream=True))) == "miss"
+        assert "waiting for 1 call" in process.stderr.readline()
+        if signals == 1:
+            release.set()
+            assert response.read().endswith(b"[DONE]\n\n") and process.wait(PATIENCE) == 0
+        else:
+            process.terminate()
+            with pytest.raises(httpx2.RemoteProtocolError):
+                response.read()
+    again = client_of(server, "c.sqlite").post(CHAT, json=chat(stream=True))
+    assert status(again) == ("hit" if signals == 1 else "miss")
 
 
 def test_its_options_reach_the_transport(server):

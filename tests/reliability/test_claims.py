@@ -8,8 +8,7 @@ from contextlib import closing, suppress
 import pytest
 
 from lmcache import CachedLm, InMemoryLmCache, open_store
-from lmcache.cache.engine import call
-from lmcache.cache.merging import hold
+from lmcache.cache.merging import lease, merge
 from lmcache.testing import ScriptedLm
 from tests.helpers import PATIENCE, ask
 from tests.reliability.helpers import Gate, leftovers
@@ -75,11 +74,11 @@ async def test_a_long_call_keeps_its_claim_and_a_dead_or_frozen_ones_is_taken_ov
 
 
 def test_a_lease_and_the_longest_poll_are_under_10_seconds():
-    assert hold.LEASE_SECONDS + call._LONGEST_POLL_SECONDS < 10
+    assert lease.CLAIM_SECONDS + merge.LONGEST_POLL_SECONDS < 10
 
 
 async def test_a_store_of_ones_own_has_its_claims_renewed_and_released(monkeypatch):
-    monkeypatch.setattr(hold, "RENEW_SECONDS", 0)
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 0)
     loop, claims, was_renewed = asyncio.get_running_loop(), [], asyncio.Event()
 
     class Watched(InMemoryLmCache):
@@ -98,7 +97,7 @@ async def test_a_store_of_ones_own_has_its_claims_renewed_and_released(monkeypat
 
 
 async def test_a_claim_that_is_made_after_its_call_was_cancelled_is_released(monkeypatch):
-    monkeypatch.setattr(hold, "_PARTING_SECONDS", PATIENCE)
+    monkeypatch.setattr(lease, "PARTING_SECONDS", PATIENCE)
     began, may_end = asyncio.Event(), asyncio.Event()
 
     class Slow(InMemoryLmCache):

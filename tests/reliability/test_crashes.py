@@ -6,7 +6,7 @@ import os
 import time
 
 from lmcache import manage, open_store
-from lmcache.cache.merging import hold
+from lmcache.cache.merging import lease
 from tests.helpers import ask
 from tests.redis_server import wait_until
 from tests.reliability.helpers import (
@@ -20,7 +20,7 @@ from tests.reliability.helpers import (
 
 
 async def write_for_ever(parent, location, name):
-    hold.LEASE_SECONDS = 0.2  # So that the test need not wait long for dead claims to run out.
+    lease.CLAIM_SECONDS = 0.2  # So that the test need not wait long for dead claims to run out.
     lm = billed_lm(location, padding=20_000)
 
     async def write(task):
@@ -67,7 +67,7 @@ async def test_after_kills_every_returned_answer_is_a_hit_and_nothing_is_torn_or
 
 
 def die_with_a_temp_file_written(parent, location):
-    hold.LEASE_SECONDS = 60
+    lease.CLAIM_SECONDS = 60
     os.link = lambda *paths: (parent.send("written"), parent.recv())
     billed_lm(location).complete_sync(ask())
 

@@ -59,7 +59,10 @@ async def assert_answered_and_not_stored(lm, prompt="new"):
 
 
 async def assert_stores_again(lm):
-    assert [(await lm.complete(ask("new"))).cache.status for _ in range(2)] == ["miss", "hit"]
+    assert [(await lm.complete(ask("newer"))).cache.status for _ in range(2)] == ["miss", "hit"]
+    await asyncio.to_thread(wait_until, lambda: not lm.report().total.not_stored)
+    await lm.complete(ask("new"))  # It was kept and written, or is damaged and heals.
+    assert await lm.store.get(lm.key_for(ask("new")))
     await assert_old_answers_hit(lm)
     checked = await manage.verify(lm.store)
     assert checked.entries > len(OLD) and not (checked.damaged or checked.store_faults)

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lmcache import CachedLm, Role, Runtime, manage, open_store
-from lmcache.cache.merging import hold
+from lmcache.cache.merging import lease
 from lmcache.stores.sqlite import store as sqlite
 from lmcache.support import workers
 from tests.helpers import PATIENCE, ask, counting_lm, run_python
@@ -138,8 +138,8 @@ def test_a_spawned_process_shares_the_store(location, start):
 class CancelledAt:
     """Awaits `work`, and cancels its task the `count`th time that it has to wait."""
 
-    def __init__(self, count, work):
-        self.count, self.work = count, work
+    def __init__(self, count, turns, work):
+        self.count, self.turns, self.work = count, turns, work
 
     def __await__(self):
         resume = lambda: self.work.send(None)  # noqa: E731
@@ -149,12 +149,19 @@ class CancelledAt:
             except StopIteration as end:
                 return end.value
             if waits == self.count:
-                asyncio.current_task().cancel()
+                cancel_after(self.turns, asyncio.current_task())
             try:
                 yield awaited
                 resume = lambda: self.work.send(None)  # noqa: E731
             except BaseException as error:
                 resume = lambda error=error: self.work.throw(error)  # noqa: E731
+
+
+def cancel_after(turns, task):
+    if turns:
+        task.get_loop().call_soon(cancel_after, turns - 1, task)
+    else:
+        task.cancel()
 
 
 async def last_event(lm, prompt):
@@ -167,14 +174,14 @@ async def last_event(lm, prompt):
 async def test_cancellation_at_any_await_holds_nothing_and_loses_no_paid_answer(
     location, call, monkeypatch
 ):
-    monkeypatch.setattr(hold, "_PARTING_SECONDS", PATIENCE)
+    monkeypatch.setattr(lease, "PARTING_SECONDS", PATIENCE)
     roles = {"role": Role(counting_lm(delay=0.001), model="m", max_concurrency=1)}
     run = Runtime(roles, store=open_store(location), on_error="raise")
 
     async def cancelled_at(count, prompt):
-        return await CancelledAt(count, call(run["role"], prompt))
+        return await CancelledAt(count, turns, call(run["role"], prompt))
 
-    prompts, count, paid_when_cancelled = map(str, itertools.count()), 0, 0
+    prompts, count, turns, paid_when_cancelled = map(str, itertools.count()), 0, 0, 0
     async with asyncio.timeout(PATIENCE):
         for prompt in prompts:
             spent = run.report().total.spent.llm_calls
@@ -188,10 +195,10 @@ async def test_cancellation_at_any_await_holds_nothing_and_loses_no_paid_answer(
                 count += 1
             elif paid_when_cancelled:
                 break
-            else:  # Calls differ in how often they wait, so the count can step over the write.
-                count = 0
+            else:  # The count stepped over the write, which a stream makes in a task of its own.
+                count, turns = 0, (turns + 1) % 8
     assert task.result().cache.status == "miss" and count >= 3
-    wait_until(lambda: leftovers(location) == [] and not hold._keeper.holds)
+    wait_until(lambda: leftovers(location) == [] and not lease._leases)
 
 
 def close_a_loop_in_mid_call(parent, location):
@@ -214,8 +221,8 @@ def test_the_claim_of_a_call_whose_loop_was_closed_is_let_go(location, start):
 def test_a_script_that_closes_nothing_exits_quietly_leaves_no_claim_and_hits_next_time(location):
     script = """
         import threading
-        from lmcache.cache.merging import hold
-        hold._PARTING_SECONDS = PATIENCE
+        from lmcache.cache.merging import lease
+        lease.PARTING_SECONDS = PATIENCE
         sys.stderr = sys.stdout
         store, is_leading = open_store(sys.argv[1]), threading.Event()
         stuck = CachedLm(ScriptedLm(lambda _: is_leading.set() or "never", delay=600), store)

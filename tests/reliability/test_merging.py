@@ -18,8 +18,9 @@ from lmcache import (
     Runtime,
     open_store,
 )
-from lmcache.cache.merging import flights, hold
+from lmcache.cache.merging import lease
 from lmcache.providers import FunctionLm
+from lmcache.support import upkeep
 from lmcache.testing import ScriptedLm
 from tests.helpers import PATIENCE, DictStore, ask, counting_lm, keys_of
 from tests.reliability.helpers import (
@@ -161,7 +162,7 @@ async def test_a_follower_does_not_inherit_a_budget_refusal(store):
         for budget in (Budget(llm_calls=0), None)
     )
     refused = [asyncio.create_task(poor.complete("same")) for _ in range(5)]
-    while not (flights._flights or refused[0].done()):  # Until one of them leads.
+    while not (lease._leaders or refused[0].done()):  # Until one of them leads.
         await asyncio.sleep(0)
     answered = await asyncio.gather(*(rich.complete("same") for _ in range(5)))
     assert {each.value.text for each in answered} == {"answer 1"}
@@ -203,7 +204,7 @@ async def test_a_sync_call_does_not_wait_for_a_leader_on_the_loop_that_it_blocks
 
 
 async def call_sync_behind_a_queue(parent):
-    hold.IDLE_SECONDS = hold.TICK_SECONDS = 0.05
+    lease.IDLE_SECONDS = upkeep.TICK_SECONDS = 0.05
     entered, opened = asyncio.Event(), asyncio.Event()
 
     async def answer(request):

@@ -20,6 +20,7 @@ from lmcache import (
     manage,
     open_store,
 )
+from lmcache.cache.engine import unwritten
 from lmcache.testing import ScriptedLm
 from tests.helpers import ask
 from tests.reliability.helpers import first_half, leftovers, rewrite_entry
@@ -52,9 +53,8 @@ class Model:
         if fault == "provider":
             return LmProviderError, None, True, faulted
         if policy in ("read-write", "refresh") and fault != "rejected":
-            if fault == "write":
-                faulted = True
-            elif policy == "read-write" and (first := self.live_answer(prompt)):
+            faulted |= fault == "write"  # It is written when the fault is over.
+            if policy == "read-write" and (first := self.live_answer(prompt)):
                 fresh = first
             else:
                 self.entries[prompt] = (fresh, self.day)
@@ -103,6 +103,7 @@ class Machine(RuleBasedStateMachine):
                 patch.setattr(self.store._backend, save, fail)
             lm = CachedLm(provider, self.store, policy, accept=lambda r: "rejected" not in r.text)
             ending = self.runner.run(ending_of(lm, ask(prompt), way))
+        self.runner.run(unwritten.flush(self.store._backend))
         seen = (*ending, bool(provider.requests), bool(lm.report().total.store_faults))
         assert seen == self.model.call(prompt, policy, fault, fresh)
         self.endings[seen[0]] += 1

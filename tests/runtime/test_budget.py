@@ -15,9 +15,10 @@ from lmcache import (
     Price,
     Role,
     Runtime,
+    TokenUsage,
 )
 from lmcache.testing import ScriptedLm
-from tests.helpers import ask, counting_lm, keys_of
+from tests.helpers import PATIENCE, ask, counting_lm, keys_of
 
 A_DOLLAR_A_TOKEN = {"m": Price(input=1_000_000, output=1_000_000)}
 
@@ -44,17 +45,79 @@ async def test_a_budget_is_run_wide_and_hits_go_on_after_it_is_spent(budget):
     assert len(run["a"].inner.requests) == 2
 
 
-async def test_calls_in_flight_past_the_limit_are_returned_and_stored(store):
-    everyone = asyncio.Barrier(5)
+A_CENT_A_CALL = {"m": Price(input=0, output=5000)}  # Each answer is two tokens.
+
+
+@pytest.mark.parametrize(
+    ("budget", "calls"),
+    [
+        (Budget(usd="0.05"), 5),
+        (Budget(usd="0.055"), 6),
+        (Budget(usd="1.5"), 150),
+        (Budget(tokens=20), 7),
+    ],
+)
+async def test_calls_that_start_at_once_pass_a_budget_by_one_call_at_most(budget, calls):
+    run = run_with(budget, prices=A_CENT_A_CALL)
+    results = await outcomes(*(run["ab"[n % 2]].complete(str(n)) for n in range(200)))
+    assert results.count("miss") == len(run["a"].inner.requests) == calls
+    assert results.count(BudgetExceededError) == 200 - calls
+    assert run.report().total.spent.usd == Decimal(calls) / 100
+
+
+async def test_a_request_that_hides_its_cost_does_not_let_a_crowd_through():
+    usage = TokenUsage(input_tokens=10_000)
+    lm = ScriptedLm(
+        lambda _: LmResponse(assistant=Message.assistant("Hi"), usage=usage), delay=0.001
+    )
+    run = run_with(Budget(usd="0.05"), lm, prices={"m": Price(input=1, output=0)})
+    await outcomes(*(run["a"].complete(str(n)) for n in range(200)))
+    assert run.report().total.spent.usd == Decimal("0.05")
+
+
+@pytest.mark.parametrize("budget", [Budget(usd=100), Budget(tokens=10**7), Budget(llm_calls=200)])
+async def test_a_budget_that_is_far_off_holds_no_call_back(budget):
+    everyone = asyncio.Barrier(200)
 
     async def answer(request):
         await everyone.wait()
         return "one two"
 
-    run = run_with(Budget(usd=1), ScriptedLm(answer), store, prices=A_DOLLAR_A_TOKEN)
-    assert await outcomes(*(run["a"].complete(str(n)) for n in range(5))) == ["miss"] * 5
-    assert len(await keys_of(store)) == 5 and run.report().total.spent.usd == Decimal(15)
-    assert await outcomes(run["a"].complete("more")) == [BudgetExceededError]
+    run = run_with(budget, ScriptedLm(answer), prices={"m": Price(input=3, output=15)})
+    calls = outcomes(*(run["a"].complete(str(n)) for n in range(200)))
+    assert await asyncio.wait_for(calls, PATIENCE) == ["miss"] * 200
+
+
+@pytest.mark.parametrize("together", ["gather", "group"])
+def test_a_refusal_that_ends_the_program_comes_after_the_paid_answers_are_stored(together):
+    async def answer(request):
+        await asyncio.sleep(int(request.messages[0].text) / 500)
+        return "one two"
+
+    run = run_with(Budget(llm_calls=15), ScriptedLm(answer))
+
+    async def main():
+        calls = [run["a"].complete(str(n)) for n in range(40)]
+        if together == "gather":
+            await asyncio.gather(*calls)
+        async with asyncio.TaskGroup() as group:
+            for call in calls:
+                group.create_task(call)
+
+    with pytest.raises((BudgetExceededError, ExceptionGroup)):
+        asyncio.run(main())
+    assert len(asyncio.run(keys_of(run.store))) == len(run["a"].inner.requests) == 15
+
+
+async def test_a_role_that_calls_a_role_does_not_wait_for_its_own_reservation():
+    async def agent(request):
+        return (await run["tool"].complete("inner")).value
+
+    roles = {"agent": Role(ScriptedLm(agent), "m"), "tool": Role(counting_lm(), "m")}
+    run = Runtime(roles, store="memory:", budget=Budget(usd="0.02"), prices=A_CENT_A_CALL)
+    await asyncio.wait_for(run["agent"].complete("outer"), PATIENCE)
+    # The agent passes the tool's usage off as its own, and it is counted once.
+    assert run.report().total.spent.usd == run.report().roles["tool"].spent.usd == Decimal("0.01")
 
 
 async def test_llm_calls_never_overshoots():

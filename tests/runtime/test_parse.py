@@ -1,9 +1,20 @@
 import asyncio
+import json
+from pathlib import Path
 
 import pytest
 from pydantic import BaseModel, field_validator
 
-from lmcache import Cost, LmProviderError, ParseError, Role, Runtime
+from lmcache import (
+    Budget,
+    BudgetExceededError,
+    CacheMissError,
+    Cost,
+    LmProviderError,
+    ParseError,
+    Role,
+    Runtime,
+)
 from lmcache.testing import ScriptedLm
 from tests.helpers import keys_of
 
@@ -57,10 +68,54 @@ async def test_the_number_of_attempts_is_bounded():
     assert len(role.inner.requests) == 5
 
 
-async def test_a_provider_error_between_attempts_stores_nothing(store):
+async def test_more_attempts_go_on_from_a_stored_failure(store):
+    straight = judge(["no", "nor this", GOOD])
+    await straight.parse("Right?", Verdict)
+    role = judge(["no", "nor this", GOOD], store)
+    for attempts in (1, 1, 2, 1):
+        with pytest.raises(ParseError):
+            await role.parse("Right?", Verdict, attempts=attempts)
+    result = await role.parse("Right?", Verdict, attempts=5)
+    assert role.inner.requests == straight.inner.requests
+    assert (result.cost.llm_calls, result.cache.saved.llm_calls) == (1, 2)
+    assert (await role.parse("Right?", Verdict)).cache.saved.llm_calls == 3
+
+
+async def test_an_attempt_before_a_providers_error_is_not_paid_for_again(store):
     with pytest.raises(LmProviderError):
         await judge(["no", LmProviderError("down")], store).parse("Right?", Verdict)
-    assert await keys_of(store) == []
+    role = judge([GOOD], store)
+    assert (await role.parse("Right?", Verdict)).value.correct
+    assert [each.messages[1].text for each in role.inner.requests] == ["no"]
+
+
+async def test_an_attempt_before_the_budget_stopped_it_is_not_paid_for_again(store):
+    lm = ScriptedLm(["no", GOOD])
+
+    def role():
+        return Runtime({"j": Role(lm, "m")}, store=store, budget=Budget(llm_calls=1))["j"]
+
+    with pytest.raises(BudgetExceededError):
+        await role().parse("Right?", Verdict)
+    with pytest.raises(CacheMissError):  # With attempts left, it is no failure to replay.
+        await role().parse("Right?", Verdict, "cache-only")
+    assert (await role().parse("Right?", Verdict)).value.correct and len(lm.requests) == 2
+
+
+async def test_a_refresh_that_is_stopped_between_attempts_leaves_the_old_answer():
+    role = judge([GOOD, "no", LmProviderError("down")])
+    await role.parse("Right?", Verdict)
+    with pytest.raises(LmProviderError):
+        await role.parse("Right?", Verdict, "refresh")
+    assert (await role.parse("Right?", Verdict)).cache.status == "hit"
+
+
+def test_a_script_parses_and_samples_with_no_loop():
+    lm = ScriptedLm(["no", GOOD, "a", "b"])
+    with Runtime({"judge": Role(lm, "m")}, run_dir="run") as run:
+        assert run["judge"].parse_sync("Right?", Verdict).value.correct
+        assert {each.value.text for each in run["judge"].samples_sync("Hi", 2)} == {"a", "b"}
+    assert json.loads(Path("run/report.json").read_text())["total"]["misses"] == 3
 
 
 async def test_a_stored_answer_that_a_new_validator_refuses_is_asked_again(store):

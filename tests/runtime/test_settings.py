@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import lmcache
-from lmcache import CacheMissError, Role, Runtime
-from tests.helpers import counting_lm, files_under, run_python
+from lmcache import CachedLm, CacheMissError, InMemoryLmCache, Role, Runtime
+from tests.helpers import ask, counting_lm, files_under
 
 
 def runtime(role_policy=None, **options):
@@ -205,15 +205,16 @@ def test_a_misspelt_variable_is_an_error_and_another_projects_is_not(monkeypatch
         runtime()
 
 
-def test_a_bare_cache_warns_once_that_it_is_not_offline():
-    code = """
-        import logging
-        logging.basicConfig(stream=sys.stdout)
-        os.environ["LMCACHE_POLICY"] = "cache-only"
-        CachedLm(counting_lm(), InMemoryLmCache(), "cache-only")
-        print("offline")
-        for _ in range(2):
-            CachedLm(counting_lm(), InMemoryLmCache())
-    """
-    offline, warning = run_python(code).splitlines()
-    assert offline == "offline" and "does not read settings" in warning
+@pytest.mark.parametrize("source", ["variable", "file"])
+async def test_a_bare_cache_is_offline_when_the_settings_are(source, monkeypatch):
+    store = InMemoryLmCache()
+    await CachedLm(counting_lm(), store).complete(ask("known"))
+    if source == "variable":
+        monkeypatch.setenv("LMCACHE_POLICY", "cache-only")
+    else:
+        Path("pyproject.toml").write_text('[tool.lmcache]\npolicy = "cache-only"')
+    lm = CachedLm(counting_lm(), store, "refresh")
+    assert (await lm.complete(ask("known"))).cache.status == "hit"
+    with pytest.raises(CacheMissError):
+        await lm.complete(ask("new"), "never")
+    assert lm.inner.requests == []

@@ -13,8 +13,9 @@ from lmcache.cache.entry import LmCacheEntry, absurd_figure
 from lmcache.cache.errors import DamagedEntryError, LmCacheError
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.cache.store import CoordinatedStore, LmCacheStore
+from lmcache.support.loop import background_loop
 from lmcache.support.process import on_fork
-from lmcache.support.tasks import background_loop, on_asyncio, start_on, start_on_asyncio
+from lmcache.support.tasks import on_asyncio, start_on, start_on_asyncio
 from lmcache.support.waiting import resolved
 
 # The owner of each standing claim. The public protocol renews by claiming again, so without this

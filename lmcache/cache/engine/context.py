@@ -1,37 +1,53 @@
-"""What a call takes from the code around it: a `scope` block, or a cache further out."""
+"""What a call takes from the code around it: a `scope` block, or a cached call further out."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
 
-from lmcache.cache.merging.flights import Flight
-from lmcache.cache.merging.limiter import Limiter
+from lmcache.cache.engine.events import CallEvent
+from lmcache.cache.merging.lease import Lease
 from lmcache.cache.policy import LmCachePolicy
 
+T = TypeVar("T")
 
-class Ambient(NamedTuple):
+
+@dataclass
+class OuterCall:
+    """A live call, as the cached calls that its provider makes see it. They report back here."""
+
+    policy: LmCachePolicy
+    sample: int
+    fingerprint: str
+    namespace: str
+    lease: Lease
+    limiter: object
+    ledger: object
+    nested: list[CallEvent] = field(default_factory=list)  # Those counted in the same ledger.
+    expires_at: float | None = None  # When the first of the entries that it rests on does.
+
+
+class CallContext(NamedTuple):
+    """The choices of the enclosing scopes, and the enclosing live calls from the outermost in."""
+
     policy: LmCachePolicy | None = None
     sample: int | None = None
     role: str | None = None
-    outer_policy: LmCachePolicy | None = None  # NEVER or REFRESH, which reach inward.
-    outer_sample: int = 0
-    outer_fingerprint: str = ""
-    limiters: tuple[Limiter, ...] = ()  # Those in which the calls further out hold a slot.
-    leading: tuple[Flight, ...] = ()
+    outer: tuple[OuterCall, ...] = ()
 
 
-ambient: ContextVar[Ambient] = ContextVar("lmcache_ambient", default=Ambient())  # noqa: B039
+call_context = ContextVar("lmcache_call_context", default=CallContext())  # noqa: B039
 
 
 @contextmanager
-def within(around: Ambient) -> Iterator[None]:
-    token = ambient.set(around)
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
         with suppress(ValueError):  # The collector closes an abandoned call in another context.
-            ambient.reset(token)
+            variable.reset(token)
 
 
 @contextmanager
@@ -43,11 +59,11 @@ def scope(
         raise ValueError(f"sample is {sample!r}; give a whole number from 0 up")
     if role is not None and not isinstance(role, str):
         raise ValueError(f"role is {role!r}; give its name as text")
-    around = ambient.get()
+    around = call_context.get()
     inside = around._replace(
         policy=around.policy if policy is None else LmCachePolicy(policy),
         sample=around.sample if sample is None else sample,
         role=around.role if role is None else role,
     )
-    with within(inside):
+    with setting(call_context, inside):
         yield

@@ -1,17 +1,24 @@
-"""Running counts of what the cache did, from which a report is made."""
+"""Running counts of the calls that have ended, from which a report is made."""
 
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import Future
 from decimal import Decimal
 
+from lmcache.cache.engine.events import CallEvent
+from lmcache.cache.errors import CacheMissError
+from lmcache.cache.outcome import CacheStatus
 from lmcache.cache.report import Report, RoleReport
 from lmcache.lm.cost import Cost
 from lmcache.support.process import LOCK
 
 DEFAULT_ROLE = "default"
+_HIT = CacheStatus.HIT
 
 
 class CostSum:
+    """A sum of costs that is quick to add to."""
+
     __slots__ = ("calls", "input_tokens", "output_tokens", "priced", "seconds", "unpriced", "usd")
 
     def __init__(self) -> None:
@@ -20,7 +27,6 @@ class CostSum:
         self.usd = Decimal(0)
 
     def add(self, cost: Cost) -> None:
-        """The caller holds LOCK."""
         fields = cost.__dict__  # Every hit comes here, and a model's attributes are slow to read.
         self.calls += fields["llm_calls"]
         self.input_tokens += fields["input_tokens"]
@@ -33,49 +39,85 @@ class CostSum:
             self.usd += fields["usd"]
 
 
-class Tally:
-    """One role's counts. Change them under LOCK."""
+class Counts:
+    """One role's counts. They change under LOCK."""
 
     def __init__(self) -> None:
-        self.hits = self.misses = self.refreshed = self.failed = self.store_faults = 0
+        self.hits = self.misses = self.refreshed = self.failed = 0
+        self.store_faults = self.expired = self.evicted = self.lost = 0
         self.bypasses: Counter[str] = Counter()
         self.not_stored: Counter[str] = Counter()
         self.spent = CostSum()
         self.saved = CostSum()
 
+    def add(self, event: CallEvent) -> None:
+        self.saved.add(event.saved)
+        self.store_faults += event.store_faults
+        if event.status is _HIT:
+            self.hits += 1
+            return
+        self.spent.add(event.spent)
+        self.expired += event.found_expired
+        self.evicted += event.evicted
+        self.lost += event.was_lost
+        if event.error is not None:
+            is_miss = isinstance(event.error, CacheMissError) and event.error.key == event.key
+            self.misses += is_miss
+            self.failed += not is_miss
+        elif event.status is CacheStatus.BYPASSED:
+            self.bypasses[event.reason or ""] += 1
+        else:
+            self.misses += event.status is CacheStatus.MISS
+            self.refreshed += event.status is CacheStatus.REFRESHED
+            if reason := event.reason:
+                self.not_stored[reason] += 1
+                if event.written_later:
+                    event.written_later.add_done_callback(lambda done: self._settle(reason, done))
+
+    def _settle(self, reason: str, written: Future[bool]) -> None:
+        with LOCK:
+            self.not_stored[reason] -= written.result()
+            self.lost += not written.result()
+
 
 class Ledger:
-    def __init__(self) -> None:
-        self._tallies: dict[str, Tally] = {}
+    """The counts of each role."""
 
-    def tally(self, role: str | None) -> Tally:
+    def __init__(self) -> None:
+        self._counts: dict[str, Counts] = {}
+
+    def counts(self, role: str | None) -> Counts:
         name = role or DEFAULT_ROLE
-        if tally := self._tallies.get(name):
-            return tally
+        return self._counts.get(name) or self._counts.setdefault(name, Counts())
+
+    def count(self, event: CallEvent) -> None:
         with LOCK:
-            return self._tallies.setdefault(name, Tally())
+            self.counts(event.role).add(event)
 
     def report(self) -> Report:
         with LOCK:
             return Report(
-                roles={name: _summed([tally]) for name, tally in self._tallies.items()},
-                total=_summed(list(self._tallies.values())),
+                roles={name: _summed([counts]) for name, counts in self._counts.items()},
+                total=_summed(list(self._counts.values())),
             )
 
 
-def _summed(tallies: Sequence[Tally]) -> RoleReport:
+def _summed(counts: Sequence[Counts]) -> RoleReport:
     return RoleReport(
-        hits=sum(each.hits for each in tallies),
-        misses=sum(each.misses for each in tallies),
-        refreshed=sum(each.refreshed for each in tallies),
-        bypasses=dict(sum((each.bypasses for each in tallies), Counter[str]())),
-        failed=sum(each.failed for each in tallies),
-        not_stored=dict(sum((each.not_stored for each in tallies), Counter[str]())),
-        store_faults=sum(each.store_faults for each in tallies),
-        spent=_cost([each.spent for each in tallies]),
-        saved=_cost([each.saved for each in tallies]),
-        unpriced_calls=sum(each.spent.unpriced for each in tallies),
-        unpriced_hits=sum(each.saved.unpriced for each in tallies),
+        hits=sum(each.hits for each in counts),
+        misses=sum(each.misses for each in counts),
+        refreshed=sum(each.refreshed for each in counts),
+        bypasses=dict(sum((each.bypasses for each in counts), Counter[str]())),
+        failed=sum(each.failed for each in counts),
+        not_stored=dict(sum((each.not_stored for each in counts), Counter[str]())),
+        store_faults=sum(each.store_faults for each in counts),
+        expired=sum(each.expired for each in counts),
+        evicted=sum(each.evicted for each in counts),
+        lost=sum(each.lost for each in counts),
+        spent=_cost([each.spent for each in counts]),
+        saved=_cost([each.saved for each in counts]),
+        unpriced_calls=sum(each.spent.unpriced for each in counts),
+        unpriced_hits=sum(each.saved.unpriced for each in counts),
     )
 
 

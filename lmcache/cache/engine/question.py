@@ -1,14 +1,18 @@
-"""What the engine needs to know of a request, whatever its payload, and the hooks around a call."""
+"""What the engine asks of its callers: a question, a way to send it, and perhaps a budget."""
 
-from typing import Protocol
+from concurrent.futures import Future
+from typing import NamedTuple, Protocol
 
 from lmcache.cache.entry import Answer, AnswerFormat
 from lmcache.cache.keys.key import KeyDraft
 from lmcache.cache.keys.record import Record
 from lmcache.lm.cost import Cost
+from lmcache.lm.response import TokenUsage
 
 
 class Question(Protocol):
+    """A request as the engine sees it, whether it is neutral or a provider's own."""
+
     @property
     def provider(self) -> str: ...
 
@@ -20,6 +24,9 @@ class Question(Protocol):
 
     @property
     def temperature(self) -> float | None: ...
+
+    @property
+    def max_output_tokens(self) -> int | None: ...
 
     @property
     def sample(self) -> int | None:
@@ -38,11 +45,57 @@ class Question(Protocol):
         """Whether the answer may be stored, or served from the store."""
 
 
+class Route(NamedTuple):
+    """How a question goes to its provider."""
+
+    streams: bool = False
+    is_remote: bool = False  # Sending has no effect here, so it may outlive the caller.
+    runs_on_any_loop: bool = False
+    timeout: float | None = None  # The caller's own, which the engine then keeps for it.
+    stated_timeout: float | None = None  # One that the caller keeps itself, as a proxy's does.
+
+
+class Reply(NamedTuple):
+    """What came of sending a question. `objection` says why it must not be stored."""
+
+    answer: Answer | None
+    format: AnswerFormat = "text"
+    objection: str | None = None
+    is_interim: bool = False  # It is stored for a later call to go on from, though not accepted.
+
+
+class Ticket(Protocol):
+    """A place in a queue: for a concurrency slot, or for a share of the budget."""
+
+    @property
+    def turn(self) -> Future[None]:
+        """Done when it is granted or given back, or with the error that refuses it."""
+
+    def give_back(self) -> None:
+        """Safe from any thread, and more than once."""
+
+
+class Reservation(Ticket, Protocol):
+    """The likely cost of one request, set aside in a budget."""
+
+    def use(self) -> None:
+        """The request is going out, and counts as a call whatever comes of it."""
+
+    def settle(self, cost: Cost, *, is_whole: bool) -> None:
+        """Counts the real cost, of a whole reply or of one that broke off."""
+
+    def step_aside(self, *, is_paying: bool) -> None:
+        """No refusal waits for it. Unless it `is_paying` itself, its share is free again."""
+
+
 class Meter(Protocol):
-    """Budget and prices."""
+    """Prices and the budget."""
 
-    async def admit(self, question: Question) -> None:
-        """Raises to refuse a live call."""
+    @property
+    def has_limits(self) -> bool: ...
 
-    def settle(self, question: Question, answer: Answer, cost: Cost) -> Cost:
-        """Counts an admitted call's cost, and returns it with its price. Never raises."""
+    async def reserve(self, question: Question, role: str | None) -> Reservation | None:
+        """Joins the queue, if there is a budget. Raises if the budget could not count the call."""
+
+    def priced(self, question: Question, model: str | None, usage: TokenUsage, cost: Cost) -> Cost:
+        """`cost` with its price. `model` is the one that answered. Never raises."""

@@ -1,56 +1,135 @@
-"""Identical requests that are meant as separate samples."""
+"""Sample numbers, which give identical requests separate answers. See specs/keys.md."""
 
 import heapq
 import logging
-from collections.abc import Hashable
+import os
+import struct
+import weakref
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import IO, NamedTuple
 
-from lmcache.cache.engine.context import Ambient
+from lmcache.cache.engine.context import CallContext
 from lmcache.cache.engine.question import Question
-from lmcache.support.process import LOCK
+from lmcache.support.process import LOCK, on_fork
 
 logger = logging.getLogger("lmcache")
 
-Series = tuple[bytes, int]
-"""A request's digest, and the sample from which its repeats are counted."""
-
-_SAMPLES_PER_OUTER_SAMPLE = 2**32
-
-
-def sample_of(question: Question, around: Ambient) -> tuple[int | None, int]:
-    """The sample that a call names, if any, and the number from which its samples count."""
-    named = around.sample if question.sample is None else question.sample
-    if not around.outer_sample:
-        return named, 0
-    if question.fingerprint == around.outer_fingerprint:  # The same call, on its way inward.
-        return around.outer_sample if named is None else named, 0
-    # One of the calls that make up the outer answer. Each outer sample gets its own.
-    first = around.outer_sample * _SAMPLES_PER_OUTER_SAMPLE
-    return named, 0 if question.temperature == 0 else first
+_PER_OUTER_SAMPLE = 2**32
+_PER_REPEAT_IN_A_SCOPE = 2**64  # The small numbers are the scopes' own.
+_CHANGE = struct.Struct(">?32sQ")  # Taken or given back, the series, and the repeat.
 
 
-class SampleNumbers:
-    """Gives each repeat of a request the lowest sample number that is free."""
+class Numbering(NamedTuple):
+    """The samples of a request's repeats: `first`, and then one every `step`, which may be 0."""
+
+    first: int
+    step: int
+
+
+def numbering_of(question: Question, context: CallContext) -> Numbering:
+    named, offset = question.sample, 0
+    if context.outer and (outer := context.outer[-1]).sample:
+        if question.fingerprint == outer.fingerprint:  # The same call, on its way inward.
+            if named is None and context.sample is None:
+                named = outer.sample
+        elif question.temperature != 0:  # A part of the outer answer: each sample has its own.
+            offset = outer.sample * _PER_OUTER_SAMPLE
+    if named is not None:
+        return Numbering(offset + named, 0)
+    first, step = numbering_in(context)
+    return Numbering(offset + first, 0 if question.temperature == 0 else step)
+
+
+def numbering_in(context: CallContext) -> Numbering:
+    if context.sample is None:
+        return _FROM_ZERO
+    return Numbering(context.sample, _PER_REPEAT_IN_A_SCOPE)
+
+
+_FROM_ZERO = Numbering(0, 1)
+
+
+class RepeatCounter:
+    """Gives each repeat in a series the lowest number that is free. A series is a first key.
+
+    After a fork, the processes that have it go on counting together, through a file of changes.
+    """
 
     def __init__(self) -> None:
-        self._next: dict[Series, int] = {}
-        self._given_back: dict[Series, list[int]] = {}
-
-    def next_for(self, request: Series) -> int:
+        self._next: dict[str, int] = {}
+        self._given_back: dict[str, list[int]] = {}
+        self._changes: IO[bytes] | None = None
+        self._read_to = 0
         with LOCK:
-            free = self._given_back.get(request)
-            return free[0] if free else self._next.get(request, 0)
+            _counters.add(self)
 
-    def take(self, request: Series) -> int:
-        with LOCK:
-            if free := self._given_back.get(request):
-                return heapq.heappop(free)
-            number = self._next.get(request, 0)
-            self._next[request] = number + 1
+    def peek(self, series: str) -> int:
+        with LOCK, self._up_to_date():
+            return self._lowest_free(series)
+
+    def take(self, series: str) -> int:
+        with LOCK, self._up_to_date():
+            number = self._lowest_free(series)
+            self._change(True, series, number)
             return number
 
-    def give_back(self, request: Series, number: int) -> None:
-        with LOCK:
-            heapq.heappush(self._given_back.setdefault(request, []), number)
+    def give_back(self, series: str, number: int) -> None:
+        with LOCK, self._up_to_date():
+            self._change(False, series, number)
+
+    def _lowest_free(self, series: str) -> int:
+        free = self._given_back.get(series)
+        return free[0] if free else self._next.get(series, 0)
+
+    def _change(self, is_taken: bool, series: str, number: int) -> None:
+        self._apply(is_taken, series, number)
+        if self._changes:
+            change = _CHANGE.pack(is_taken, bytes.fromhex(series), number)
+            self._read_to += os.pwrite(self._changes.fileno(), change, self._read_to)
+
+    def _apply(self, is_taken: bool, series: str, number: int) -> None:
+        if not is_taken:
+            heapq.heappush(self._given_back.setdefault(series, []), number)
+        elif free := self._given_back.get(series):
+            heapq.heappop(free)
+        else:
+            self._next[series] = number + 1
+
+    @contextmanager
+    def _up_to_date(self) -> Iterator[None]:
+        if self._changes is None:
+            yield
+            return
+        import fcntl  # Wherever there is a fork.
+
+        file = self._changes.fileno()
+        fcntl.lockf(file, fcntl.LOCK_EX)
+        try:
+            news = os.pread(file, os.fstat(file).st_size - self._read_to, self._read_to)
+            self._read_to += len(news)
+            for is_taken, series, number in _CHANGE.iter_unpack(news):
+                self._apply(is_taken, series.hex(), number)
+            yield
+        finally:
+            fcntl.lockf(file, fcntl.LOCK_UN)
+
+    def share(self) -> None:
+        import tempfile
+
+        if self._changes is None:
+            self._changes = tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, self._changes.close)
+
+
+def _share_counters() -> None:
+    with LOCK:
+        for counter in list(_counters):
+            counter.share()
+
+
+_counters: weakref.WeakSet[RepeatCounter] = weakref.WeakSet()
+on_fork(before=_share_counters, in_child=lambda: None)
 
 
 class CollapseWatch:
@@ -62,19 +141,21 @@ class CollapseWatch:
         self._seen: set[tuple[Hashable, str]] = set()
         self.warned: set[Hashable] = set()
 
-    def recurs(self, store: Hashable, key: str) -> bool:
-        if (store, key) in self._seen:
+    def recurs(self, store_id: Hashable, key: str) -> bool:
+        if store_id in self.warned:
+            return False
+        if (store_id, key) in self._seen:
             return True
         if len(self._seen) >= self._REMEMBERED:
             self._seen.clear()
-        self._seen.add((store, key))
+        self._seen.add((store_id, key))
         return False
 
-    def warn(self, store: Hashable) -> None:
+    def warn(self, store_id: Hashable) -> None:
         with LOCK:
-            if store in self.warned:
+            if store_id in self.warned:
                 return
-            self.warned.add(store)
+            self.warned.add(store_id)
         logger.warning(
             "identical requests whose temperature is not 0 are getting one cached answer; for "
             'separate samples use samples(request, n), set sample=, or pass repeats="distinct" '

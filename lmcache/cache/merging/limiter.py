@@ -4,12 +4,22 @@ from collections import OrderedDict
 from concurrent.futures import Future
 
 from lmcache.support.process import LOCK, process_id
+from lmcache.support.waiting import promise
 
-Turn = Future[None]
+
+class Slot:
+    """A place in the limiter's queue, and then one of its slots."""
+
+    def __init__(self, limiter: "Limiter") -> None:
+        self.turn: Future[None] = promise()
+        self._limiter = limiter
+
+    def give_back(self) -> None:
+        self._limiter.leave(self)
 
 
 class Limiter:
-    """A slot belongs to a turn, not to a task, so it can be given back for one that cannot run."""
+    """Hands out slots in order of arrival."""
 
     def __init__(self, slots: int) -> None:
         if type(slots) is not int or slots < 1:
@@ -18,33 +28,29 @@ class Limiter:
         self._reset()
 
     def _reset(self) -> None:
-        self._owner = process_id()
-        self._holding: set[Turn] = set()
-        self._waiting: OrderedDict[Turn, None] = OrderedDict()
+        self._process = process_id()
+        self._holding: set[Slot] = set()
+        self._waiting: OrderedDict[Slot, None] = OrderedDict()
 
-    def join(self) -> Turn:
-        """A place in the queue, which is done once it has a slot or has left."""
-        turn: Turn = Future()
-        turn.set_running_or_notify_cancel()  # So that only `leave` ends it.
+    def join(self) -> Slot:
+        slot = Slot(self)
         with LOCK:
-            if (
-                self._owner != process_id()
-            ):  # The slots were taken by the process that forked this one.
+            if self._process != process_id():  # The slots are those of the parent process.
                 self._reset()
-            self._waiting[turn] = None
+            self._waiting[slot] = None
             self._fill_slots()
-        return turn
+        return slot
 
-    def leave(self, turn: Turn) -> None:
+    def leave(self, slot: Slot) -> None:
         with LOCK:
-            if turn in self._waiting:
-                del self._waiting[turn]
-                turn.set_result(None)
-            self._holding.discard(turn)
+            if slot in self._waiting:
+                del self._waiting[slot]
+                slot.turn.set_result(None)
+            self._holding.discard(slot)
             self._fill_slots()
 
     def _fill_slots(self) -> None:
         while self._waiting and len(self._holding) < self._slots:
-            turn, _ = self._waiting.popitem(last=False)
-            self._holding.add(turn)
-            turn.set_result(None)
+            slot, _ = self._waiting.popitem(last=False)
+            self._holding.add(slot)
+            slot.turn.set_result(None)

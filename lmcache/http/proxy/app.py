@@ -29,7 +29,7 @@ _OF_ONE_HOP = frozenset(
     b"transfer-encoding upgrade http2-settings expect".split()
 )
 _OF_THIS_REQUEST = _OF_ONE_HOP | {b"host", b"content-length", b"origin"}
-# How long an answer may take is for the client to say: when it hangs up, so does the proxy.
+# How long an answer may take is for the client to say: it hangs up when it has had enough.
 _EXTENSIONS = {"timeout": httpx2.Timeout(None, connect=30).as_dict()}
 
 
@@ -76,7 +76,7 @@ class Proxy:
             scope["method"], url, headers=headers, content=body, extensions=_EXTENSIONS
         )
         answering = asyncio.create_task(self._answer(request, send))
-        # A client that left must not go on being billed, or hold the sample that its retry needs.
+        # When the client leaves, so does its call: the engine decides what goes on without it.
         hang_up = asyncio.ensure_future(receive())
         try:
             await asyncio.wait((answering, hang_up), return_when=asyncio.FIRST_COMPLETED)

@@ -15,6 +15,8 @@ except ImportError:
     raise missing_extra("proxy", "the proxy") from None
 
 from lmcache.http.proxy.app import Proxy
+from lmcache.runtime.ending import finish
+from lmcache.support.waiting import run_blocking
 
 _HOST = "127.0.0.1"  # Credentials are not in the key, so whoever can connect can read answers.
 # Longer than any client keeps a connection, so that none is closed just as it is used again.
@@ -58,9 +60,15 @@ class ProxyServer:
         self._thread.start()
         return self
 
-    def __exit__(self, *exc_info: object) -> None:
-        self._server.should_exit = True
+    def __exit__(self, kind: object, *_: object) -> None:
+        """Waits for the calls that were sent, unless it is interrupted."""
+        try:
+            if kind is not KeyboardInterrupt:
+                run_blocking(finish(self._proxy.transport._engine))
+        finally:
+            self._server.should_exit = True
         self._thread.join()
+        self._proxy.transport._engine.in_flight.resume()
 
     @property
     def is_running(self) -> bool:

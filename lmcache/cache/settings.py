@@ -6,23 +6,18 @@ import re
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from datetime import timedelta
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationError
 
 from lmcache.cache.policy import CACHE_ONLY, NEVER, READ_WRITE, LmCachePolicy
-from lmcache.cache.store import LmCacheStore
 from lmcache.lm.value import Value
-from lmcache.stores.base import BaseStore
-from lmcache.stores.disk import PathLike
-from lmcache.stores.json.store import JsonShardLmCache
-from lmcache.stores.open import StoreOptions, open_store, refuse_address, url_scheme
-from lmcache.stores.sqlite.store import SqliteLmCache
 
+HOW_TO_NAME_A_STORE = 'use "sqlite", "json", a URL, or a path with a slash or a suffix'
 _EXPECTED = {
-    "store": 'use "sqlite", "json", a URL, or a path with a slash or a suffix',
+    "store": HOW_TO_NAME_A_STORE,
     "policy": f"use one of {', '.join(LmCachePolicy)}",
     "enabled": "use true or false",
     "ttl_days": 'use a number of days, 0 for the store\'s default, or "never"',
@@ -58,20 +53,9 @@ class Settings:
 
     policy: LmCachePolicy
     forced: LmCachePolicy | None
-    _store: str | None
-    _store_base: Path  # What a relative `_store` starts from.
-    _options: StoreOptions
-
-    def open(self, store: LmCacheStore | PathLike | None = None) -> LmCacheStore:
-        """The store that an argument names, or else the one that the settings do."""
-        if store is None or isinstance(store, str | os.PathLike):
-            return self.open_named(store)
-        return store
-
-    def open_named(self, store: PathLike | None = None) -> BaseStore:
-        if store is None:
-            return _open(self._store or "sqlite", self._store_base, self._options)
-        return _open(store, Path(), self._options)
+    store: str | None
+    store_base: Path  # What a relative `store` starts from.
+    ttl_days: float | Literal["never"] | None
 
 
 def load_settings(
@@ -99,13 +83,12 @@ def load_settings(
             "enable the cache or choose another policy"
         )
     forced = CACHE_ONLY if is_offline else NEVER if is_disabled else None
-    days = first("ttl_days")
     return Settings(
         policy=forced or first("policy") or READ_WRITE,
         forced=forced,
-        _store=first("store"),
-        _store_base=path.parent if path and not environment.store else Path.cwd(),
-        _options={"ttl": None if days == "never" else timedelta(days=days)} if days else {},
+        store=first("store"),
+        store_base=path.parent if path and not environment.store else Path.cwd(),
+        ttl_days=first("ttl_days"),
     )
 
 
@@ -139,14 +122,10 @@ def _read_file() -> tuple[Path | None, Mapping[str, Any]]:
     for folder in (here, *here.parents):
         own, shared = folder / "lmcache.toml", folder / "pyproject.toml"
         if os.path.isfile(own):
-            return own, _read_toml(own)
-        if os.path.isfile(shared):
-            document = _read_toml(shared)
-            _refuse_misplaced_settings(shared, document)
-            tools = document.get("tool")
-            table = tools.get("lmcache") if isinstance(tools, dict) else None
-            if isinstance(table, dict):
-                return shared, table
+            return own, _parse(own, _read(own))
+        table = _table_in_pyproject(shared, _read(shared)) if os.path.isfile(shared) else None
+        if table is not None:
+            return shared, table
         if os.path.exists(folder / ".git"):
             break
     return None, {}
@@ -166,24 +145,24 @@ def _refuse_misplaced_settings(path: Path, value: object, names: tuple[str, ...]
             _refuse_misplaced_settings(path, item, (*names, name))
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+@lru_cache(maxsize=8)  # Every `CachedLm` that is made comes here.
+def _table_in_pyproject(path: Path, content: bytes) -> Mapping[str, Any] | None:
+    document = _parse(path, content)
+    _refuse_misplaced_settings(path, document)
+    tools = document.get("tool")
+    table = tools.get("lmcache") if isinstance(tools, dict) else None
+    return table if isinstance(table, dict) else None
+
+
+def _read(path: Path) -> bytes:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
+        return path.read_bytes()
+    except OSError as error:
+        raise ValueError(f"{path} cannot be read: {error}") from None
+
+
+def _parse(path: Path, content: bytes) -> dict[str, Any]:
+    try:
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except ValueError as error:
         raise ValueError(f"{path} cannot be read as TOML in UTF-8: {error}") from None
-
-
-def _open(store: PathLike, base: Path, options: StoreOptions) -> BaseStore:
-    if not isinstance(store, str):
-        return open_store(store, **options)
-    if store == "sqlite":
-        return SqliteLmCache.open_workspace(base, **options)
-    if store == "json":
-        return JsonShardLmCache.open_repo(base, **options)
-    if store == "memory:" or url_scheme(store):
-        return open_store(store, **options)
-    refuse_address(store)
-    if not any(mark in store for mark in ("/", os.sep, ".")):
-        fix = 'use "memory:"' if store == "memory" else f"{_EXPECTED['store']}, such as ./{store}"
-        raise ValueError(f"store is {store!r}; {fix}")
-    return open_store(base.absolute() / os.path.expanduser(store), **options)

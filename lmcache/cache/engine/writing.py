@@ -1,0 +1,136 @@
+"""The last step of a live call: its answer goes into the store, or is kept until it can."""
+
+import logging
+import time
+from collections.abc import Hashable
+from concurrent.futures import Future
+from datetime import timedelta
+
+from lmcache.cache.backend import Written
+from lmcache.cache.engine import unwritten
+from lmcache.cache.engine.call import Call
+from lmcache.cache.engine.faults import store_failed
+from lmcache.cache.engine.paying import Bill
+from lmcache.cache.engine.question import Reply
+from lmcache.cache.engine.reading import is_usable
+from lmcache.cache.entry import Answer, LmCacheEntry
+from lmcache.cache.errors import NewerEntryError, UncacheableError
+from lmcache.cache.keys.key import LmCacheKey
+from lmcache.cache.outcome import Cached, CacheOutcome
+from lmcache.cache.policy import REFRESH, WRITES
+from lmcache.support.text import printable
+from lmcache.support.waiting import wait
+
+logger = logging.getLogger("lmcache")
+
+_CANCELLED_WRITE_SECONDS = 5
+_NEWER = "an entry of a newer format has its key"
+_stores_that_evicted: set[Hashable] = set()
+
+
+async def store(call: Call, reply: Reply, bill: Bill) -> Answer | None:
+    """Stores the answer if it may be, and returns the one that a replay will give."""
+    event, answer = call.event, reply.answer
+    if event.key is None or answer is None:
+        return answer
+    event.reason = reply.objection or _objection(call, answer, reply)
+    if event.reason:
+        return answer
+    event.entry = entry = _entry(call, event.key, answer, reply, bill)
+    try:
+        event.entry = await _write(call, event.key, entry)
+    except UncacheableError as limit:
+        event.reason = str(limit)
+    except NewerEntryError:
+        event.reason = _NEWER
+    except Exception as error:
+        _keep_for_later(call, entry)
+        outcome = CacheOutcome(event.status, event.key, bill.saved, event.reason)
+        store_failed(call, error, Cached(answer, bill.paid, outcome))
+    finally:
+        if flight := call.lease.flight:  # Even if the write failed, its followers need not pay.
+            flight.entry = event.entry
+    if event.entry is not entry:
+        event.reason = "another caller's answer came first"
+    return event.entry.response
+
+
+def _objection(call: Call, answer: Answer, reply: Reply) -> str | None:
+    if not (reply.is_interim or call.question.accepts(answer, reply.format)):
+        return "not accepted"
+    call.keeps_sample = not reply.is_interim
+    if call.event.policy not in WRITES:
+        return f"policy {call.event.policy}"
+    if call.found_newer:  # A store of the user's own would replace it.
+        return _NEWER
+    return call.question.why_unstorable(answer)
+
+
+def _entry(call: Call, key: LmCacheKey, answer: Answer, reply: Reply, bill: Bill) -> LmCacheEntry:
+    question, life = call.question, None
+    if expires_at := call.as_outer.expires_at:  # It lives no longer than the entries behind it.
+        life = timedelta(seconds=max(expires_at - time.time(), 1e-6))
+        life = min(life, call.engine.backend.ttl or life)
+    return LmCacheEntry(
+        key=key,
+        ttl=life,
+        provider=question.provider,
+        fingerprint=question.fingerprint,
+        model=question.model,
+        role=call.event.role,
+        namespace=call.namespace,
+        format=reply.format,
+        cost=bill.paid + bill.saved,
+        response=answer,
+        request=question.record(call.event.sample),
+    )
+
+
+async def _write(call: Call, key: LmCacheKey, entry: LmCacheEntry) -> LmCacheEntry:
+    """The entry that stands afterwards: `entry`, or another caller's that came first."""
+    backend, replace = call.engine.backend, call.event.policy is REFRESH
+    earlier = await _finished(call, entry, backend.write(key, entry, replace=replace))
+    call.lease.claim_has_ended()
+    if earlier and earlier.response != entry.response:
+        if is_usable(call, earlier):
+            return earlier
+        await _finished(call, entry, backend.write(key, entry, replace=True))
+    unwritten.store_took(backend, key)
+    return entry
+
+
+async def _finished(
+    call: Call, entry: LmCacheEntry, writing: Future[Written]
+) -> LmCacheEntry | None:
+    try:
+        await wait(writing)
+    except GeneratorExit:  # From the garbage collector, where nothing can wait.
+        raise
+    except BaseException:  # It is paid for: the write finishes before a cancellation is obeyed.
+        try:
+            await wait(writing, _CANCELLED_WRITE_SECONDS)
+        finally:
+            if not writing.done() or writing.exception():
+                _keep_for_later(call, entry)
+        raise
+    earlier, evicted = writing.result()
+    if evicted:
+        _note_evictions(call, evicted)
+    return earlier
+
+
+def _keep_for_later(call: Call, entry: LmCacheEntry) -> None:
+    replace = call.event.policy is REFRESH or call.rejected is not None
+    call.event.reason = "store fault"
+    call.event.written_later = unwritten.keep(call.engine.backend, entry, replace=replace)
+
+
+def _note_evictions(call: Call, evicted: int) -> None:
+    backend = call.engine.backend
+    call.event.evicted += evicted
+    if backend.store_id not in _stores_that_evicted:
+        _stores_that_evicted.add(backend.store_id)
+        logger.warning(
+            "%s is full, and old answers are being evicted; raise its max_bytes to keep them",
+            printable(backend.location),
+        )

@@ -1,0 +1,65 @@
+"""The one place that builds an engine, and opens a store, from the settings."""
+
+import os
+from datetime import timedelta
+from pathlib import Path
+
+from lmcache.cache.engine.engine import Engine, OnError, Repeats
+from lmcache.cache.engine.question import Meter
+from lmcache.cache.policy import LmCachePolicy
+from lmcache.cache.settings import HOW_TO_NAME_A_STORE, Settings, load_settings
+from lmcache.cache.store import LmCacheStore
+from lmcache.stores.base import BaseStore
+from lmcache.stores.disk import PathLike
+from lmcache.stores.json.store import JsonShardLmCache
+from lmcache.stores.open import StoreOptions, open_store, refuse_address, url_scheme
+from lmcache.stores.sqlite.store import SqliteLmCache
+
+
+def build_engine(
+    store: LmCacheStore | PathLike | None,
+    policy: LmCachePolicy | str | None,
+    *,
+    meter: Meter,
+    enabled: bool | None = None,
+    on_error: OnError = "warn",
+    namespace: str = "",
+    repeats: Repeats = "same",
+) -> Engine:
+    """What is None is taken from the settings. Raises ValueError if they are wrong."""
+    settings = load_settings(policy=policy, enabled=enabled)
+    return Engine(
+        open_named(settings, store) if isinstance(store, str | os.PathLike | None) else store,
+        settings.policy,
+        forced=settings.forced,
+        meter=meter,
+        on_error=on_error,
+        namespace=namespace,
+        repeats=repeats,
+    )
+
+
+def open_named(settings: Settings, store: PathLike | None = None) -> BaseStore:
+    """The store that an argument names, or else the one that the settings do."""
+    options: StoreOptions = {}
+    if days := settings.ttl_days:
+        options["ttl"] = None if days == "never" else timedelta(days=days)
+    if store is None:
+        return _open(settings.store or "sqlite", settings.store_base, options)
+    return _open(store, Path(), options)
+
+
+def _open(store: PathLike, base: Path, options: StoreOptions) -> BaseStore:
+    if not isinstance(store, str):
+        return open_store(store, **options)
+    if store == "sqlite":
+        return SqliteLmCache.open_workspace(base, **options)
+    if store == "json":
+        return JsonShardLmCache.open_repo(base, **options)
+    if store == "memory:" or url_scheme(store):
+        return open_store(store, **options)
+    refuse_address(store)
+    if not any(mark in store for mark in ("/", os.sep, ".")):
+        fix = 'use "memory:"' if store == "memory" else f"{HOW_TO_NAME_A_STORE}, such as ./{store}"
+        raise ValueError(f"store is {store!r}; {fix}")
+    return open_store(base.absolute() / os.path.expanduser(store), **options)

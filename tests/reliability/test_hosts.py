@@ -1,0 +1,76 @@
+"""The cache works wherever the SDK alone does."""
+
+import sys
+
+import pytest
+
+from tests.helpers import run_python
+from tests.http.helpers import any_api
+from tests.loopback import Loopback
+
+SDKS = """
+    import anthropic, httpx2, openai
+    from lmcache.http import CachingTransport
+    from lmcache.providers import OpenAiLm
+
+    url, turns = sys.argv[1], [{"role": "user", "content": "Hi"}]
+    transport = CachingTransport("c.sqlite")
+
+    def calls(gpt, claude):
+        for stream in (False, True, False, True):
+            yield stream, gpt.chat.completions.create(model="m", messages=turns, stream=stream)
+            yield stream, claude.messages.create(
+                model="m", max_tokens=9, messages=turns, stream=stream
+            )
+
+    def blocking():
+        options = {"api_key": "made-up", "http_client": httpx2.Client(transport=transport)}
+        gpt = openai.OpenAI(base_url=f"{url}/v1", **options)
+        for stream, reply in calls(gpt, anthropic.Anthropic(base_url=url, **options)):
+            assert list(reply) if stream else reply.id
+        lm = CachedLm(OpenAiLm(base_url=f"{url}/v1", api_key="made-up"), transport.store)
+        report([lm.complete_sync(ask()) for _ in range(2)])
+
+    async def awaiting():
+        options = {"api_key": "made-up", "http_client": httpx2.AsyncClient(transport=transport)}
+        gpt = openai.AsyncOpenAI(base_url=f"{url}/v1", **options)
+        for stream, call in calls(gpt, anthropic.AsyncAnthropic(base_url=url, **options)):
+            reply = await call
+            assert [each async for each in reply] if stream else reply.id
+        await gpt.close()
+        lm = CachedLm(OpenAiLm(base_url=f"{url}/v1", api_key="made-up"), transport.store)
+        report([await lm.complete(ask()) for _ in range(2)])
+
+    def report(results):
+        total = transport.report().total
+        print(total.misses, total.hits, *(each.cache.status for each in results), flush=True)
+"""
+HOSTS = {
+    "gevent": "import gevent; gevent.spawn(blocking).get()",
+    "trio": "import trio; trio.run(awaiting)",
+    "uvloop": "import uvloop; uvloop.run(awaiting())",
+    "a thread that outlives the main one": (
+        "import threading; "
+        "threading.Thread(target=lambda: (threading.main_thread().join(), blocking())).start()"
+    ),
+}
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_the_sdks_miss_and_hit_on_any_host(host):
+    if host == "uvloop" and sys.platform == "win32":
+        pytest.skip("uvloop does not run on Windows")
+    first = "from gevent import monkey; monkey.patch_all()" if host == "gevent" else ""
+    with Loopback(default=any_api) as server:
+        assert run_python(f"{SDKS}\n    {HOSTS[host]}", server.url, first=first) == "4 4 miss hit"
+        assert len(server.requests) == 5
+
+
+def test_a_crowd_of_greenlets_pays_once_for_each_prompt():
+    code = """
+        import gevent
+        lm = CachedLm(counting_lm(delay=0.01), open_store("c.sqlite"))
+        jobs = [gevent.spawn(lm.complete_sync, ask(str(n % 10))) for n in range(50)]
+        print(len({job.get().value.text for job in jobs}), len(lm.inner.requests))
+    """
+    assert run_python(code, first="from gevent import monkey; monkey.patch_all()") == "10 10"
