@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -80,15 +81,13 @@ def test_more_samples_pay_for_the_new_ones_alone():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="SIGINT cannot be sent to one process")
-def test_after_ctrl_c_only_what_was_in_flight_or_not_begun_is_paid_for(server):
-    usual, answered = server.default, []
+def test_after_ctrl_c_only_what_had_not_been_sent_is_paid_for(server):
+    usual, release = server.default, threading.Event()
     turns = {False: itertools.count(-6), True: itertools.count(-2)}
 
     def six_solutions_and_two_verdicts(request):
-        if next(turns[is_judges(request)]) >= 0:
-            return Reply(hold=threading.Event())
-        answered.append(request.body)
-        return usual(request)
+        is_held = next(turns[is_judges(request)]) >= 0
+        return replace(usual(request), hold=release if is_held else None)
 
     server.default = six_solutions_and_two_verdicts
     arguments = (write_problems(12), *at(server), "--samples", 1)
@@ -103,16 +102,15 @@ def test_after_ctrl_c_only_what_was_in_flight_or_not_begun_is_paid_for(server):
         # Once each role has four calls waiting, the calls before them have been stored.
         is_stuck = server.wait_for_requests(6 + 2 + 4 + 4)
         process.send_signal(signal.SIGINT)
+        assert any("waiting for 8 calls" in line for line in process.stderr)
+        release.set()
         _, errors = process.communicate(timeout=PATIENCE)
     assert (is_stuck, process.returncode, len(server.requests)) == (True, 130, 16)
     assert "Interrupted" in errors and "Traceback" not in errors
 
-    server.default = usual
-    server.requests.clear()
     again = solver_judge(*arguments)
-    assert (figures(again, "solver")[:2], figures(again, "judge")[:2]) == ((6, 6), (2, 10))
-    assert len(server.requests) == 16
-    assert not {request.body for request in server.requests} & set(answered)
+    assert (figures(again, "solver")[:2], figures(again, "judge")[:2]) == ((10, 2), (6, 6))
+    assert len({request.body for request in server.requests}) == len(server.requests) == 24
 
 
 def test_an_unreadable_verdict_counts_as_wrong_and_is_not_asked_for_again(server):
