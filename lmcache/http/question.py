@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from copy import copy
 
 import httpx2
 
@@ -58,6 +59,7 @@ class HttpQuestion:
         self.policy: LmCachePolicy | None = None
         self.sample: int | None = None
         self.role: str | None = None
+        self._secrets: list[str] | None = None
 
     def read_controls(self) -> None:
         """Raises ValueError, naming the header and the fix."""
@@ -138,7 +140,15 @@ class HttpQuestion:
         }
 
     def secrets(self) -> list[str]:
-        return secrets_of(self.request, self.body)
+        if self._secrets is None:
+            self._secrets = secrets_of(self.request, self.body)
+        return self._secrets
+
+    def with_body(self, body: Json) -> "HttpQuestion":
+        """The same call to its API, with other inputs."""
+        question = copy(self)
+        question.body = body
+        return question
 
     def why_unstorable(self, answer: Answer) -> str | None:
         assert isinstance(answer, HttpResponse)

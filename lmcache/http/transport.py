@@ -21,6 +21,7 @@ from lmcache.cache.errors import CacheMissError, LmCacheFailure
 from lmcache.cache.policy import NEVER, LmCachePolicy
 from lmcache.cache.report import Report
 from lmcache.cache.store import LmCacheStore
+from lmcache.http.batches import by_item
 from lmcache.http.links import UPSTREAM, AsyncLink, BlockingLink, Link
 from lmcache.http.live_body import LiveBody
 from lmcache.http.meter import HttpMeter
@@ -126,6 +127,12 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
             call = Call(self._engine, question, question.policy)
         event, sender = call.event, HttpSender(question, link)
         try:
+            if question.api and question.api.batch_layout:
+                items = await by_item(call, link)
+                if isinstance(items, Call):
+                    call, event = items, items.event
+                elif joined := await items.response():
+                    return joined
             result = await run_call(call, sender)
         except StatusError:
             return marked(sender.whole_response(), event.status, event.key)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import ClassVar, Literal, NamedTuple
 
+from lmcache.wire.batches.layout import Layout
 from lmcache.wire.conversation import Piece, Turn, answers
 from lmcache.wire.fields import Json, as_count, as_text, read_object
 from lmcache.wire.framing.base import Frame, Framing
@@ -57,6 +58,8 @@ class Api(ABC):
     billing: ClassVar[Literal["tokens", "free", "unknown"]] = "tokens"
     is_served_live: ClassVar[bool] = True
     """False if its answers go stale, so that a stored one is served only offline."""
+    batch_layout: ClassVar[Layout | None] = None
+    """For an API whose inputs are each cached alone."""
 
     # The request.
 

@@ -176,8 +176,3 @@ class Pricer:
 
 def _states_its_cost(asked: Asked) -> bool:
     return _STATES_ITS_COST.search(asked.fingerprint) is not None
-
-
-def listed_usd(provider: str, model: str, usage: TokenUsage) -> Decimal | None:
-    listing = listing_of(provider, "", model)
-    return listing.usd(usage) if listing else None

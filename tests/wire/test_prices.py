@@ -35,6 +35,17 @@ def step(kind, read, written, **more):
     {
         "a dearer snapshot": (chat("gpt-4o", "gpt-4o-2024-05-13"), {}, "0.0065"),
         "a deployment's name": (chat("gpt-4o-mini", "gpt-4o-2024-08-06", AZURE), {}, "0.0035"),
+        "a failover from a free model": (chat("mine", "gpt-4o"), {"mine": FREE}, "0.0035"),
+        "a failover to a model of the user's": (
+            chat("mine", "other", LOCAL),
+            {"mine": FREE, "other": DEAR},
+            "0.2",
+        ),
+        "a failover with a stated cost": (
+            chat("a/free", "b/dear", OPENROUTER, usage={"cost": 0.25}),
+            {"a/free": FREE},
+            "0.25",
+        ),
         "a snapshot of the user's model": (
             chat("gpt-4o", "gpt-4o-2024-08-06"),
             {"gpt-4o": DEAR},
@@ -166,6 +177,40 @@ async def test_tokens_are_counted_wherever_a_server_reports_them(case):
 async def test_a_total_outweighs_an_estimate_of_the_reasoning():
     usage = {"total_tokens": 1100, "completion_tokens_details": {"reasoning_tokens": 101}}
     assert await chat("gpt-4o", usage=usage).spent() == (1000, 100, Decimal("0.0035"))
+
+
+@cases(
+    {
+        "Groq": (chat("llama-3.3-70b-versatile", root=GROQ), {"0.000669"}),
+        "Mistral": (chat("mistral-large-latest", root=MISTRAL), {"0.0026"}),
+        "DeepSeek, by the hour": (
+            chat("deepseek-chat", root="https://api.deepseek.com"),
+            {"0.00038", "0.00019"},
+        ),
+        "OpenRouter": (chat("new/model", root=OPENROUTER, usage={"cost": 0.1}), {"0.1"}),
+        "OpenRouter with the user's upstream key": (
+            chat(
+                "new/model",
+                root=OPENROUTER,
+                usage={
+                    "cost": 0.01,
+                    "is_byok": True,
+                    "cost_details": {"upstream_inference_cost": 0.2},
+                },
+            ),
+            {"0.21"},
+        ),
+        "xAI": (
+            chat("grok-next", root="https://api.x.ai/v1", usage={"cost_in_usd_ticks": 10**9}),
+            {"0.1"},
+        ),
+        "an Azure deployment": (chat("prod", "gpt-4o-2024-08-06", AZURE), {"0.0035"}),
+    }
+)
+async def test_a_dollar_budget_takes_a_price_by_host_or_a_stated_cost(case):
+    hosted, prices = case
+    *_, usd = await hosted.spent(budget=Budget(usd=5))
+    assert usd in map(Decimal, prices)
 
 
 @pytest.mark.parametrize("cost", [-1, 1e300, "0.5", True, [], {"total_cost": None}])

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import Any
 
-from lmcache.cache.engine.context import OuterCall, call_context
+from lmcache.cache.engine.context import CallContext, OuterCall, call_context
 from lmcache.cache.engine.engine import Engine
 from lmcache.cache.engine.events import CallEvent, listeners_to_all
 from lmcache.cache.engine.question import Question
@@ -33,6 +33,7 @@ class Call:
 
     # A hit sets few of these.
     may_collapse = False  # Whether it may be meant as one of several samples.
+    is_looked_up = True
     keeps_sample = False
     store_is_down = False
     found_damage = False
@@ -44,11 +45,15 @@ class Call:
     _has_ended = False
 
     def __init__(
-        self, engine: Engine, question: Question, policy: LmCachePolicy | str | None
+        self,
+        engine: Engine,
+        question: Question,
+        policy: LmCachePolicy | str | None,
+        context: CallContext | None = None,
     ) -> None:
         self.engine = engine
         self.question = question
-        self.context = context = call_context.get()
+        self.context = context = context or call_context.get()
         self.namespace = engine.namespace_in(context)
         policy, role = engine.policy_in(context, policy), engine.role or context.role
         self.event = event = CallEvent(
@@ -113,6 +118,9 @@ class Call:
             if self._has_ended:
                 return
             self._has_ended = True
+        self._announce()
+
+    def _announce(self) -> None:
         engine, event = self.engine, self.event
         if self._repeat and not self.keeps_sample:
             self.give_sample_back()

@@ -27,7 +27,7 @@ async def run_call(call: Call, sender: Sender) -> Cached[Any] | Relay:
     """The call's result, or for a stream that has gone live, the relay that brings it."""
     event = call.event
     try:
-        is_read = event.key is not None and event.policy in READS
+        is_read = call.is_looked_up and event.key is not None and event.policy in READS
         if is_read:
             await pacer.take(1)
             if entry := reading.at_hand(call) or await reading.read(call):

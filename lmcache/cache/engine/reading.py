@@ -50,6 +50,17 @@ async def read(call: Call) -> LmCacheEntry | None:
     return None
 
 
+async def has_entry(call: Call) -> bool:
+    """Whether something usable is stored for a call that has not begun. A fault says no."""
+    backend, key = call.engine.backend, call.event.key
+    assert key
+    try:
+        entry = at_hand(call) or await backend.lookup(key)
+    except Exception:  # Whatever is read next meets it too, and counts it.
+        return False
+    return entry is not None and is_usable(call, entry)
+
+
 def is_usable(call: Call, entry: LmCacheEntry) -> bool:
     """No store is trusted to have checked. If it is not, the call notes why."""
     if entry.key != call.event.key:

@@ -5,12 +5,12 @@ import time
 from collections.abc import Hashable
 from concurrent.futures import Future
 from datetime import timedelta
+from typing import Protocol
 
 from lmcache.cache.backend import Written
 from lmcache.cache.engine import unwritten
 from lmcache.cache.engine.call import Call
 from lmcache.cache.engine.faults import store_failed
-from lmcache.cache.engine.paying import Bill
 from lmcache.cache.engine.question import Reply
 from lmcache.cache.engine.reading import is_usable
 from lmcache.cache.entry import Answer, LmCacheEntry
@@ -18,6 +18,7 @@ from lmcache.cache.errors import NewerEntryError, UncacheableError
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.cache.outcome import Cached, CacheOutcome
 from lmcache.cache.policy import REFRESH, WRITES
+from lmcache.lm.cost import Cost
 from lmcache.support.text import printable
 from lmcache.support.waiting import wait
 
@@ -28,7 +29,17 @@ _NEWER = "an entry of a newer format has its key"
 _stores_that_evicted: set[Hashable] = set()
 
 
-async def store(call: Call, reply: Reply, bill: Bill) -> Answer | None:
+class Paid(Protocol):
+    """What an answer cost, and what caches further in had saved of it."""
+
+    @property
+    def paid(self) -> Cost: ...
+
+    @property
+    def saved(self) -> Cost: ...
+
+
+async def store(call: Call, reply: Reply, bill: Paid) -> Answer | None:
     """Stores the answer if it may be, and returns the one that a replay will give."""
     event, answer = call.event, reply.answer
     if event.key is None or answer is None:
@@ -55,6 +66,16 @@ async def store(call: Call, reply: Reply, bill: Bill) -> Answer | None:
     return event.entry.response
 
 
+def store_later(call: Call, reply: Reply, bill: Paid) -> None:
+    """As `store`, with no waiting: the answer is served from memory until the store has it."""
+    event, answer = call.event, reply.answer
+    assert event.key and answer
+    event.reason = reply.objection or _objection(call, answer, reply)
+    if not event.reason:
+        event.entry = entry = _entry(call, event.key, answer, reply, bill)
+        _keep_for_later(call, entry)
+
+
 def _objection(call: Call, answer: Answer, reply: Reply) -> str | None:
     if not (reply.is_interim or call.question.accepts(answer, reply.format)):
         return "not accepted"
@@ -66,7 +87,7 @@ def _objection(call: Call, answer: Answer, reply: Reply) -> str | None:
     return call.question.why_unstorable(answer)
 
 
-def _entry(call: Call, key: LmCacheKey, answer: Answer, reply: Reply, bill: Bill) -> LmCacheEntry:
+def _entry(call: Call, key: LmCacheKey, answer: Answer, reply: Reply, bill: Paid) -> LmCacheEntry:
     question, life = call.question, None
     if expires_at := call.as_outer.expires_at:  # It lives no longer than the entries behind it.
         life = timedelta(seconds=max(expires_at - time.time(), 1e-6))

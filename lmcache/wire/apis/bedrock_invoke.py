@@ -11,6 +11,7 @@ from lmcache.wire.api import Api, Names
 from lmcache.wire.apis.bedrock_converse import Converse
 from lmcache.wire.apis.bedrock_shared import Bedrock, bedrock_usage
 from lmcache.wire.apis.chat import Chat
+from lmcache.wire.apis.cohere import COHERE_BATCHES
 from lmcache.wire.apis.messages import Messages, MessagesReader
 from lmcache.wire.apis.vectors import VectorApi, has_vectors
 from lmcache.wire.conversation import Piece, Turn, bare_image, counted, text_at, turn
@@ -96,6 +97,7 @@ class EmbeddingsOnBedrock(Bedrock, VectorApi):
     reader = InvokeEmbeddingsReader
     turns_field = "texts"
     system_fields = ("inputText",)
+    batch_layout = COHERE_BATCHES  # The other makers' models take one input at a time.
 
     def is_at(self, method: str, path: str) -> bool:
         return super().is_at(method, path) and "embed" in path.partition(self.within)[2]

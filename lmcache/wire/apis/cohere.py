@@ -7,6 +7,7 @@ from lmcache.wire.api import Api
 from lmcache.wire.apis.chat import Chat, message_pieces
 from lmcache.wire.apis.openai_shared import openai_usage
 from lmcache.wire.apis.vectors import VectorApi, has_vectors
+from lmcache.wire.batches.layout import Layout
 from lmcache.wire.conversation import Piece, Turn, as_result, counted, text_at, turn
 from lmcache.wire.fields import (
     Json,
@@ -23,6 +24,17 @@ from lmcache.wire.marks import InOrder, in_list, marked
 from lmcache.wire.reader import Reader
 
 _ROLES = {"CHATBOT": "assistant", "SYSTEM": "system", "TOOL": "tool"}
+COHERE_BATCHES = Layout(
+    inputs=("texts",),
+    options=frozenset(
+        {"model", "input_type", "embedding_types", "output_dimension"}
+        | {"truncate", "max_tokens", "priority"}
+    ),
+    vectors=("embeddings",),
+    echoes=("texts",),
+    counts=("meta.billed_units.", "meta.tokens."),
+    count_header="x-amzn-bedrock-input-token-count",
+)
 
 
 class _Billed(Reader):
@@ -149,6 +161,7 @@ class CohereEmbed(VectorApi):
     endings = ("/v1/embed", "/v2/embed")
     reader = CohereEmbedReader
     turns_field = "texts"
+    batch_layout = COHERE_BATCHES
 
     def is_call(self, body: Json) -> bool:
         return first_set(body, "texts", "images", "inputs") is not None

@@ -3,6 +3,7 @@
 from lmcache.lm.response import TokenUsage
 from lmcache.wire.apis.openai_shared import inputs_in, openai_usage
 from lmcache.wire.apis.vectors import VectorApi, has_vectors
+from lmcache.wire.batches.layout import Layout
 from lmcache.wire.fields import Json, as_objects
 from lmcache.wire.reader import Reader
 
@@ -21,6 +22,18 @@ class Embeddings(VectorApi):
     endings = ("/embeddings",)
     reader = EmbeddingsReader
     turns_field = "input"
+    batch_layout = Layout(
+        inputs=("input",),
+        options=frozenset(
+            {"model", "encoding_format", "dimensions", "user"}
+            # Those of Voyage, Mistral, Jina, NVIDIA, vLLM and OpenRouter.
+            | {"input_type", "truncation", "output_dimension", "output_dtype", "task", "truncate"}
+            | {"normalized", "embedding_type", "truncate_prompt_tokens", "provider"}
+        ),
+        vectors=("data",),
+        counts=("usage.",),
+        takes_one_bare=True,
+    )
 
     def is_call(self, body: Json) -> bool:
         return "input" in body

@@ -4,6 +4,7 @@ from lmcache.lm.response import TokenUsage
 from lmcache.wire.api import ApiRequest
 from lmcache.wire.apis.gemini import model_in
 from lmcache.wire.apis.vectors import VectorApi, has_vectors
+from lmcache.wire.batches.layout import Layout
 from lmcache.wire.fields import Json, as_count, as_object, as_objects
 from lmcache.wire.reader import Reader
 
@@ -28,6 +29,13 @@ class GeminiEmbeddings(VectorApi):
     reader = GeminiEmbeddingsReader
     turns_field = "requests"
     system_fields = ("content", "instances")
+    batch_layout = Layout(
+        inputs=("requests", "instances"),
+        options=frozenset({"model", "parameters"}),
+        vectors=("embeddings", "predictions"),
+        counts=("usageMetadata.", "metadata.billableCharacterCount"),
+        takes_objects=True,
+    )
 
     def is_at(self, method: str, path: str) -> bool:
         # Any model on Vertex is called by `predict`.

@@ -7,6 +7,7 @@ from lmcache.wire.api import Api, ApiRequest
 from lmcache.wire.apis.chat import Chat
 from lmcache.wire.apis.openai_shared import inputs_in
 from lmcache.wire.apis.vectors import VectorApi, has_vectors
+from lmcache.wire.batches.layout import Layout
 from lmcache.wire.conversation import Piece, Turn, as_result, bare_image, text_at, turn
 from lmcache.wire.fields import Json, as_count, as_list, as_object, as_objects, as_text
 from lmcache.wire.framing.ndjson import Ndjson
@@ -108,6 +109,13 @@ class OllamaEmbed(VectorApi):
     reader = OllamaEmbedReader
     turns_field = "input"
     system_fields = ("prompt",)
+    batch_layout = Layout(
+        inputs=("input",),
+        options=frozenset({"model", "truncate", "dimensions", "options", "keep_alive"}),
+        vectors=("embeddings",),
+        counts=("prompt_eval_count",),
+        takes_one_bare=True,
+    )
 
     def is_call(self, body: Json) -> bool:
         return "model" in body

@@ -17,9 +17,10 @@ class Layout:
 
     inputs: tuple[str, ...]
     options: frozenset[str]
-    vectors: str  # The reply's list, or an object of lists, with an element for each input.
+    vectors: tuple[str, ...]  # The reply's list, or object of lists, with one for each input.
     echoes: tuple[str, ...] = ()  # Other such lists, which it may leave out.
     counts: tuple[str, ...] = ()  # How the dotted paths of its counts and costs begin.
+    count_header: str = ""  # One that gives the input tokens.
     takes_one_bare: bool = False  # Whether one input may stand in place of the list.
     takes_objects: bool = False  # Where it takes none, they may be the parts of one input.
 

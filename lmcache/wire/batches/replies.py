@@ -38,24 +38,24 @@ class BatchReply:
         self._vectors = self._lists_under(layout.vectors)
         if not self._vectors:
             raise UnknownShapeError("it has no vectors")
-        self._lists = dict(self._vectors)
-        for echo in layout.echoes:
-            self._lists |= self._lists_under(echo)
+        self._lists = self._vectors | self._lists_under(layout.echoes)
         self._counts: dict[Path, Span] = {}
         for name, member in root.members.items():
-            if name != layout.vectors and name not in layout.echoes:
+            if name not in layout.vectors and name not in layout.echoes:
                 self._note_other(layout, name, member)
         self._elements = {path: self._in_order(each, count) for path, each in self._lists.items()}
 
-    def _lists_under(self, name: str) -> dict[Path, Span]:
+    def _lists_under(self, names: Sequence[str]) -> dict[Path, Span]:
         """Cohere has a list for each type of number that was asked for."""
-        if (found := self._root.members.get(name)) is None:
-            return {}
-        named: dict[Path, Span] = {(name,): found}
-        if self.text[found.start] == "{":
-            named = {(name, kind): each for kind, each in found.members.items()}
+        found: dict[Path, Span] = {}
+        for name in filter(self._root.members.__contains__, names):
+            member = found[name,] = self._root.members[name]
+            if self.text[member.start] == "{":
+                found.update({(name, kind): each for kind, each in member.members.items()})
         return {
-            p: each for p, each in named.items() if self.text[each.start] == "[" and each.members
+            path: each
+            for path, each in found.items()
+            if self.text[each.start] == "[" and each.members
         }
 
     def _note_other(self, layout: Layout, name: str | int, member: Span) -> None:
