@@ -11,6 +11,7 @@ import statistics
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor, wait
+from itertools import chain
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Any
@@ -53,6 +54,28 @@ async def hits_after_misses(contender: Contender, size: str, count: str) -> floa
     return await hits(contender, size, count)
 
 
+async def misses_a_second(contender: Contender, size: str, count: str) -> float:
+    """With 200 calls in flight, as tasks or else as threads, to a provider that takes 10 ms."""
+    warming, *requests = prepared(contender, size, count)
+    await median_microseconds(contender, [warming], paid=1)
+    provider.delay, queue = 0.01, iter(requests)
+
+    async def call_in_turn() -> list[Any]:
+        return [await contender.call(request) for request in queue]
+
+    gc.collect()
+    started = perf_counter_ns()
+    if contender.is_async:
+        results = list(chain(*await asyncio.gather(*(call_in_turn() for _ in range(200)))))
+    else:
+        with ThreadPoolExecutor(200) as threads:
+            results = list(threads.map(contender.call, requests))
+    seconds = (perf_counter_ns() - started) / 1e9
+    assert [contender.text(result) for result in results] == [ANSWER] * len(requests)
+    assert len(provider.calls) == int(count), f"{len(provider.calls)} provider calls"
+    return len(requests) / seconds
+
+
 async def paid_for_100_at_once(contender: Contender) -> int:
     provider.delay = 2
     requests = [contender.prepare(conversation("2 KB", 0))] * 100
@@ -71,7 +94,14 @@ async def converse_for_200_turns(contender: Contender) -> None:
     await median_microseconds(contender, requests, paid=200)
 
 
-TASKS = [misses, hits, hits_after_misses, paid_for_100_at_once, converse_for_200_turns]
+TASKS = [
+    misses,
+    hits,
+    hits_after_misses,
+    misses_a_second,
+    paid_for_100_at_once,
+    converse_for_200_turns,
+]
 
 if __name__ == "__main__":
     task_name, name, folder, *arguments = sys.argv[1:]

@@ -53,7 +53,7 @@ class Provider:
     def fingerprint(self) -> str:
         return "bench/1"
 
-    async def complete(self, request: LmRequest) -> Metered[LmResponse]:
+    async def complete(self, request: object) -> Metered[LmResponse]:
         self.calls.append(None)
         if self.delay:
             await asyncio.sleep(self.delay)
@@ -115,21 +115,30 @@ def by_hand_on_disk(
     return by_hand(diskcache.Cache(folder), provider, keep)
 
 
-def dspy_lm(provider: Provider, folder: Path, cache: bool = True) -> Contender:
+def dspy_lm(
+    provider: Provider, folder: Path, cache: bool = True, is_async: bool = False
+) -> Contender:
     os.environ["DSPY_CACHEDIR"] = str(folder)
     os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
     import dspy
     from dspy import lm15
 
+    def as_theirs(answer: LmResponse) -> lm15.Response:
+        return lm15.Response(
+            id="chatcmpl-0123456789",
+            model=MODEL,
+            message=lm15.Message.assistant([lm15.TextPart(answer.text)]),
+            finish_reason="stop",
+            usage=lm15.Usage(input_tokens=500, output_tokens=250, total_tokens=750),
+        )
+
     class Engine:
         def complete(self, request: lm15.Request) -> lm15.Response:
-            return lm15.Response(
-                id="chatcmpl-0123456789",
-                model=MODEL,
-                message=lm15.Message.assistant([lm15.TextPart(provider.answer().text)]),
-                finish_reason="stop",
-                usage=lm15.Usage(input_tokens=500, output_tokens=250, total_tokens=750),
-            )
+            return as_theirs(provider.answer())
+
+    class AsyncEngine:
+        async def complete(self, request: lm15.Request) -> lm15.Response:
+            return as_theirs((await provider.complete(request)).value)
 
     def prepare(messages: Conversation) -> lm15.Request:
         system = "".join(each["content"] for each in messages if each["role"] == "system")
@@ -141,8 +150,8 @@ def dspy_lm(provider: Provider, folder: Path, cache: bool = True) -> Contender:
         config = lm15.Config(temperature=0)
         return lm15.Request(model=MODEL, system=system or None, messages=turns, config=config)
 
-    lm = dspy.LM(MODEL, engine=Engine(), cache=cache)
-    return Contender(prepare, lm, lambda response: response.text)
+    lm = dspy.LM(MODEL, engine=Engine(), async_engine=AsyncEngine(), cache=cache)
+    return Contender(prepare, lm.acall if is_async else lm, lambda reply: reply.text, is_async)
 
 
 def langchain_model(provider: Provider, folder: Path) -> Contender:
@@ -171,6 +180,7 @@ CONTENDERS: dict[str, Callable[[Provider, Path], Contender]] = {
     "by hand, diskcache": partial(by_hand_on_disk, lambda response: response),
     "by hand, diskcache, text only": partial(by_hand_on_disk, lambda response: response.text),
     "DSPy": dspy_lm,
+    "DSPy, async": partial(dspy_lm, is_async=True),
     "LangChain": langchain_model,
     "no cache": lambda provider, folder: _ours(provider),
     "DSPy, no cache": partial(dspy_lm, cache=False),

@@ -114,6 +114,20 @@ def one_round(size: str) -> Iterator[tuple[str, str, float]]:
             yield from (("hit", name, task("hits_after_misses", name)) for name in IN_MEMORY)
 
 
+def flight(options: argparse.Namespace) -> None:
+    """Misses a second with 200 in flight. DSPy is given the better of its two ways."""
+    names = ("lmcache SQLite", "DSPy, async", "DSPy")
+    rates: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for _, size, name in product(range(options.rounds), SIZES, names):
+        with empty_folder() as folder:
+            rate = measured("calls.py", "misses_a_second", name, folder, size, 3 * COUNTS[size])
+            rates[name, size].append(rate)
+    ours, *theirs = ([max(rates[name, size]) for size in SIZES] for name in names)
+    ratios = [a / max(b, c) for a, b, c in zip(ours, *theirs, strict=True)]
+    rows = zip((*names, "ratio"), (ours, *theirs, ratios), strict=True)
+    table(["misses a second", *SIZES], ([name, *row] for name, row in rows))
+
+
 def peers(options: argparse.Namespace) -> None:
     rows = []
     for name in PEERS:
@@ -181,7 +195,8 @@ def median_of(rounds: list[dict[str, float]], name: str) -> float:
 
 
 PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
-    part.__name__: part for part in (calls, peers, proxy, hooks, stall, imports, management, scale)
+    part.__name__: part
+    for part in (calls, flight, peers, proxy, hooks, stall, imports, management, scale)
 }
 
 if __name__ == "__main__":
