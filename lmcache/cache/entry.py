@@ -40,6 +40,7 @@ AnswerFormat = Literal["text", "json", "fallback"]
 
 _is_header_name = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII).fullmatch
 _is_header_value = re.compile(r"[^\x00\r\n\ud800-\udfff]*").fullmatch
+_USD_DIGITS = len(str(MAX_USD - 1))
 _LARGEST_EXPONENT = 400  # Beyond that of any float.
 
 
@@ -189,18 +190,25 @@ def dump_entry(entry: LmCacheEntry, *, indent: int | None = None, request: bool 
 
 def absurd_figure(entry: LmCacheEntry) -> str | None:
     """Names a value that has the right type, but cannot be summed, shown or sent."""
-    cost, answer = entry.cost, entry.response
-    if not FIRST_YEAR <= entry.created_at.year <= LAST_YEAR:
+    fields = entry.__dict__  # Every hit comes here, and a model's attributes are slow to read.
+    cost, answer = fields["cost"].__dict__, fields["response"]
+    usd = cost["usd"]
+    if not FIRST_YEAR <= fields["created_at"].year <= LAST_YEAR:
         return f"created_at is not between the years {FIRST_YEAR} and {LAST_YEAR}"
-    if max(cost.llm_calls, cost.input_tokens, cost.output_tokens) > MAX_COUNT:
+    if (
+        cost["llm_calls"] > MAX_COUNT
+        or cost["input_tokens"] > MAX_COUNT
+        or cost["output_tokens"] > MAX_COUNT
+    ):
         return f"cost has a count over {MAX_COUNT:.0e}"
-    if cost.seconds > MAX_SECONDS:
+    if cost["seconds"] > MAX_SECONDS:
         return f"cost.seconds is over {MAX_SECONDS:.0e}"
-    if (usd := cost.usd) is not None and (usd > MAX_USD or abs(usd.adjusted()) > _LARGEST_EXPONENT):
+    if usd is not None and not -_LARGEST_EXPONENT <= usd.adjusted() < _USD_DIGITS:
         return f"cost.usd is over {MAX_USD:.0e}, or has too many places"
-    if any(type(count) is int and count > MAX_COUNT for count in answer.usage.__dict__.values()):
-        return f"response.usage has a count over {MAX_COUNT:.0e}"
-    if isinstance(answer, HttpResponse):
+    for count in answer.usage.__dict__.values():
+        if type(count) is int and count > MAX_COUNT:
+            return f"response.usage has a count over {MAX_COUNT:.0e}"
+    if type(answer) is not LmResponse and isinstance(answer, HttpResponse):
         if not 200 <= answer.status <= 599:
             return "response.status is not that of an HTTP reply"
         for name, value in answer.headers.items():
@@ -228,8 +236,9 @@ def _is_plain(answer: Answer) -> bool:
 
 
 def _deep_answer(answer: Answer) -> str | None:
-    is_flat = isinstance(answer, HttpResponse) or (
-        type(answer.assistant.content) is str and not (answer.extra or answer.continuation)
+    fields = answer.__dict__
+    is_flat = "assistant" not in fields or (
+        type(fields["assistant"].content) is str and not (fields["extra"] or fields["continuation"])
     )
     # The answer's own wrapping adds a few levels to the values inside it.
     if is_flat or not nests_deeper(to_data(answer), MAX_DEPTH + 5):

@@ -40,6 +40,8 @@ class FrozenList(list[Any]):
 
 EMPTY = FrozenDict()
 _PLAIN = frozenset({str, int, bool, type(None)})
+_SEQUENCES, _JSON_CONTAINERS = (list, tuple), (dict, list)
+_CONTAINERS = (dict, list, tuple, Mapping)  # The last is slow to ask.
 _Trail = tuple[Any, "_Trail"] | None
 
 
@@ -60,8 +62,8 @@ def freeze(value: object, *, finite: bool = False) -> FrozenDict:
                 raise ValueError(f"the name at {_path((name, trail))} is not text; use str names")
             if type(item) in _PLAIN:
                 continue
-            if isinstance(item, Mapping | list | tuple):
-                item = FrozenDict(item) if isinstance(item, Mapping) else FrozenList(item)
+            if isinstance(item, _CONTAINERS):
+                item = FrozenList(item) if isinstance(item, _SEQUENCES) else FrozenDict(item)
                 pending.append((item, (name, trail), depth + 1))
             else:
                 item = _scalar(item, (name, trail), finite)
@@ -100,9 +102,9 @@ def nests_deeper(value: object, limit: int) -> bool:
         level = [
             item
             for node in level
-            if isinstance(node, dict | list)
+            if isinstance(node, _JSON_CONTAINERS)
             for item in (node.values() if isinstance(node, dict) else node)
-            if isinstance(item, dict | list)
+            if isinstance(item, _JSON_CONTAINERS)
         ]
         if not level:
             return False

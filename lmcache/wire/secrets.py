@@ -38,13 +38,19 @@ def secret_values(*more: str) -> list[str]:
     Ordinary values, such as `true` or a stand-in key, are left out.
     """
     found = set(more).union(*list(_of_adapters.values()))
-    for name in os.environ:
+    for name in _telling_variables(tuple(os.environ)):
         if is_secret_name(name):
             found.add(os.environ.get(name, ""))
-        elif name.upper().endswith(_URL_VARIABLES):
+        else:
             for _, password in _URL_PASSWORD.findall(os.environ.get(name, "")):
                 found |= {password, unquote(password)}
     return [value for value in map(str.strip, found) if not is_ordinary(value)]
+
+
+@lru_cache(maxsize=4)
+def _telling_variables(names: tuple[str, ...]) -> list[str]:
+    """Every miss asks, and the names seldom change."""
+    return [name for name in names if is_secret_name(name) or name.upper().endswith(_URL_VARIABLES)]
 
 
 def spellings_of(secrets: Iterable[str]) -> list[str]:

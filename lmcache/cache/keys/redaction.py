@@ -23,7 +23,9 @@ def redact(value: Any, secrets: Collection[str] = (), stand_in: StandIn = digest
         if isinstance(value, str):
             if is_secret_name(name):
                 return stand_in(value)
-            return hide_values(_without_url_secrets(value, name, stand_in), spellings, stand_in)
+            if "://" in value:
+                value = _without_url_secrets(value, name, stand_in)
+            return hide_values(value, spellings, stand_in) if spellings else value
         if isinstance(value, list):
             return [walk(item, name) for item in value]
         if not isinstance(value, dict):
@@ -44,8 +46,6 @@ def redact(value: Any, secrets: Collection[str] = (), stand_in: StandIn = digest
 
 
 def _without_url_secrets(text: str, name: str, stand_in: StandIn) -> str:
-    if "://" not in text:
-        return text
     if not name.lower().endswith(("url", "uri")):
         return hide_in_urls(text, stand_in)
     # A field that is a link may be signed under any name, so all of its query is hidden.

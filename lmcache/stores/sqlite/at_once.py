@@ -7,6 +7,7 @@ from lmcache.lm.value import Value
 from lmcache.support.waiting import STEPS_PER_MISS, STEPS_PER_TURN, host, pacer
 
 _QUICK_SECONDS = 0.005
+_TEXTS, _LISTS, _SCALARS = (str, bytes), (list, tuple), {int, float, bool, type(None)}
 _MOST_BYTES = 2**18
 _BYTES_PER_VALUE = 400  # Writing one more small value takes as long as this much more text.
 
@@ -36,13 +37,13 @@ class WriteSpeed:
 def _is_small(entry: LmCacheEntry) -> bool:
     left, pending = _MOST_BYTES, [entry.response, entry.request]
     for value in pending:
-        if isinstance(value, str | bytes):
+        if isinstance(value, _TEXTS):
             left -= len(value)
         elif isinstance(value, dict):
             pending += value.values()
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, _LISTS):
             pending += value
-        elif isinstance(value, Value):
+        elif type(value) not in _SCALARS and isinstance(value, Value):
             pending += value.__dict__.values()
         if left < len(pending) * _BYTES_PER_VALUE:
             return False

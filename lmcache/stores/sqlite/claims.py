@@ -49,5 +49,8 @@ def release(db: sqlite3.Connection, key: LmCacheKey, owner: str) -> None:
 
 def end(db: sqlite3.Connection, keys: Sequence[str]) -> None:
     """With these go any that dead processes left."""
-    given = (jsontext.dump(keys).decode(), time.time())
-    db.execute(f"DELETE FROM claims WHERE {_KEYS} OR until < ?", given)
+    if len(keys) == 1:
+        db.execute("DELETE FROM claims WHERE key = ? OR until < ?", (keys[0], time.time()))
+    else:
+        given = (jsontext.dump(keys).decode(), time.time())
+        db.execute(f"DELETE FROM claims WHERE {_KEYS} OR until < ?", given)

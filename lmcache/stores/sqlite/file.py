@@ -43,7 +43,6 @@ class SqliteFile:
         self._untrimmed_bytes = 0
         self._points, self._snapshots, self._writer = Handle(path), Handle(path), Handle(path)
         self._read_retry, self._write_retry = BusyRetry(), BusyRetry()
-        self._trusted_until = 0.0
         self._closes_in: int | None = None
         self._unwritten_hits: dict[str, int] = {}
         with LOCK:
@@ -51,17 +50,20 @@ class SqliteFile:
 
     def row_at_once(self, query: str, parameters: tuple[object, ...]) -> Any:
         """One row or None, if that takes no waiting and no opening."""
-        handle = self._points
-        if not handle.lock.acquire(blocking=False):
-            raise WouldWaitError
-        try:
-            if handle.connection is None:
+        handle = self._writer  # Its own writes do not empty its cache, as they do another's.
+        if handle.connection is None or not handle.lock.acquire(False):
+            handle = self._points
+            if not handle.lock.acquire(False):
                 raise WouldWaitError
-            row = handle.connection.execute(query, parameters).fetchone()
-            if row is None or time.monotonic() > self._trusted_until:
+        try:
+            connection = handle.connection
+            if connection is None or connection.in_transaction:
+                raise WouldWaitError
+            row = connection.execute(query, parameters).fetchone()
+            if row is None or time.monotonic() > handle.trusted_until:
                 if not handle.is_current():
                     raise WouldWaitError
-                self._trusted_until = time.monotonic() + _TRUST_SECONDS
+                handle.trusted_until = time.monotonic() + _TRUST_SECONDS
             return row
         finally:
             handle.lock.release()
@@ -216,7 +218,7 @@ class SqliteFile:
         if not os.access(self.path, os.W_OK):
             raise sqlite3.OperationalError("the file is read-only")
         self._close_with_process()
-        self._trusted_until = 0.0
+        self._points.trusted_until = 0.0
         with self._writer.opening() as connection:
             if not sqlite_schema.has_tables(connection, self.path):
                 connection.execute("PRAGMA auto_vacuum = INCREMENTAL")

@@ -27,6 +27,7 @@ class Handle:
         self.lock = threading.RLock()
         self.connection: sqlite3.Connection | None = None
         self.is_frozen = False
+        self.trusted_until = 0.0  # Until when a hit need not ask `is_current`.
         self._path = path
         self._name, self._log_name = str(path), f"{path}-wal"
         self._opened: object = None

@@ -11,7 +11,7 @@ _FIGURES = ("1", "(usd NOT NULL)", "llm_calls", "input_tokens", "output_tokens",
 
 # The first release took entries with figures that no sum or date can hold.
 _IS_SANE = f"""(
-    seconds <= {MAX_SECONDS} AND ifnull(usd, 0) <= {MAX_USD} AND created_at BETWEEN
+    seconds <= {MAX_SECONDS} AND ifnull(usd, 0) < {MAX_USD} AND created_at BETWEEN
     {datetime(FIRST_YEAR, 1, 1, tzinfo=UTC).timestamp()}
     AND {datetime(LAST_YEAR + 1, 1, 1, tzinfo=UTC).timestamp()}
 )"""
