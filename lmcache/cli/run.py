@@ -64,7 +64,7 @@ def run(
     logging.basicConfig(format="%(name)s: %(message)s")  # Among the command's own output.
     with RunServers(transport, os.environ | inherited) as servers:
         try:
-            status = run_child(command, servers.environment)
+            status = run_child(command, servers)
         except CannotStart as error:
             say(str(error))
             raise typer.Exit(error.status) from None

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import Any, Self
 
@@ -18,6 +19,7 @@ from lmcache.http.capturing.listener import Listener
 from lmcache.http.capturing.targets import targets_in
 from lmcache.http.proxy.app import Proxy
 from lmcache.http.transport import CachingTransport
+from lmcache.runtime.ending import finish
 from lmcache.support.text import printable
 
 
@@ -28,7 +30,8 @@ class RunServers:
         self.refusals = Refusals()
         self.redirection = Redirection(environment)
         self._given = environment
-        self._is_offline = transport._engine.forced is CACHE_ONLY
+        self._engine = transport._engine
+        self._is_offline = self._engine.forced is CACHE_ONLY
         self._targets = targets_in(environment)
         self._unhooked: set[str] = set()
         self._proxy = Proxy(
@@ -36,8 +39,10 @@ class RunServers:
             self.redirection.upstreams,
             secret=os.urandom(12).hex(),
             aliases=self.redirection.aliases,
+            on_refusal=self.refusals.add,
         )
-        self.listener = Listener(Bridge(transport, self._targets, self.refusals.add), self._on_note)
+        self._bridge = Bridge(transport, self._targets, self.refusals.add)
+        self.listener = Listener(self._bridge, self._on_note)
         self._running = ExitStack()
 
     def __enter__(self) -> Self:
@@ -47,8 +52,14 @@ class RunServers:
 
     def __exit__(self, *exc_info: object) -> None:
         self._running.close()
-        if self._proxy.first_refusal:
-            self.refusals.add(self._proxy.first_refusal)
+
+    def finish(self) -> Future[None]:
+        """Holds back new calls until `resume`, and is done when those that were sent are stored."""
+        self._engine.in_flight.hold_back()
+        return self.listener.start(finish(self._engine))
+
+    def resume(self) -> None:
+        self._engine.in_flight.resume()
 
     @property
     def environment(self) -> dict[str, str]:
@@ -64,6 +75,10 @@ class RunServers:
         return hooking({**self._given, **keys}, urls, json.dumps(description))
 
     def _on_note(self, note: dict[str, Any]) -> None:
+        if outcome := note.get("outcome"):
+            self._bridge.inner_caches.count(outcome)
+            if outcome["refusal"] and self._is_offline:
+                self.refusals.add(outcome["refusal"])
         if address := note.get("refused_connection"):
             self.refusals.add(refused_connection(address))
         library = note.get("cannot_hook")

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from lmcache.cache.engine.engine import Engine, OnError, Repeats
 from lmcache.cache.engine.question import Meter
-from lmcache.cache.policy import LmCachePolicy
+from lmcache.cache.policy import CACHE_ONLY, LmCachePolicy
 from lmcache.cache.settings import HOW_TO_NAME_A_STORE, Settings, load_settings
 from lmcache.cache.store import LmCacheStore
+from lmcache.runtime.enclosing import enclosing_engine
 from lmcache.stores.base import BaseStore
 from lmcache.stores.disk import PathLike
 from lmcache.stores.json.store import JsonShardLmCache
@@ -26,7 +27,13 @@ def build_engine(
     namespace: str = "",
     repeats: Repeats = "same",
 ) -> Engine:
-    """What is None is taken from the settings. Raises ValueError if they are wrong."""
+    """What is None is taken from the enclosing `capture`, or else from the settings.
+
+    Raises ValueError if they are wrong.
+    """
+    if outer := enclosing_engine():
+        store = outer.store if store is None else store
+        policy = outer.policy if policy is None or outer.forced is CACHE_ONLY else policy
     settings = load_settings(policy=policy, enabled=enabled)
     return Engine(
         open_named(settings, store) if isinstance(store, str | os.PathLike | None) else store,

@@ -24,12 +24,25 @@ T = TypeVar("T")
 Loop = asyncio.AbstractEventLoop
 
 
+class LastingTask(asyncio.Task[Any]):
+    """A task that its ending loop waits for, and does not cancel, if `outlasts` says so."""
+
+    outlasts: "Callable[[LastingTask], bool] | None" = None
+
+    def cancel(self, msg: object = None) -> bool:
+        # `asyncio.run` cancels what is left from outside the loop. Timeouts come from within.
+        if self.outlasts and not (self.done() or self.get_loop().is_running()):
+            return not self.outlasts(self) and super().cancel(msg)
+        return super().cancel(msg)
+
+
 class Task(NamedTuple, Generic[T]):
     """Work that goes on whatever becomes of its starter. `cancel` is safe from any thread."""
 
     done: Future[T]
     cancel: Callable[[], None]
     loop: Loop | None = None
+    on_this_loop: LastingTask | None = None  # Set if the starter's own loop runs it.
 
 
 class TaskCancelledError(Exception):
@@ -83,10 +96,10 @@ def start_on(loop: Loop, work: Coroutine[Any, Any, T]) -> Task[T]:
     done: Future[T] = promise()
     context = copy_context()
     context.run(is_blocking.set, False)
-    tasks: list[asyncio.Task[T]] = []
+    tasks: list[LastingTask] = []
 
     def start() -> None:
-        tasks.append(loop.create_task(work, context=context))
+        tasks.append(LastingTask(work, loop=loop, context=context))
         _running.add(tasks[0])
         tasks[0].add_done_callback(end)
 
@@ -106,8 +119,8 @@ def start_on(loop: Loop, work: Coroutine[Any, Any, T]) -> Task[T]:
 
     if loop is asyncio._get_running_loop():
         start()
-    else:
-        loop.call_soon_threadsafe(start)
+        return Task(done, cancel, loop, tasks[0])
+    loop.call_soon_threadsafe(start)
     return Task(done, cancel, loop)
 
 

@@ -51,7 +51,7 @@ class InFlight:
         own = {each.lease for each in call_context.get().outer}  # They wait for this very code.
         self.hold_back()
         if self._process == process_id():
-            await _wait_for(lambda: self._leases - own)
+            await wait_for(lambda: self._leases - own)
 
     def hold_back(self) -> None:
         with LOCK:
@@ -85,7 +85,7 @@ def _give_up_on_the_late() -> bool:
     return bool(_unattended)
 
 
-async def _wait_for(calls: Callable[[], Iterable[Lease]], seconds: float = float("inf")) -> None:
+async def wait_for(calls: Callable[[], Iterable[Lease]], seconds: float = float("inf")) -> None:
     def awaited() -> list[Lease]:
         with LOCK:
             out = [each for each in calls() if each.is_awaited and not each.is_overdue()]
@@ -111,7 +111,7 @@ async def _wait_for(calls: Callable[[], Iterable[Lease]], seconds: float = float
 def end_process(seconds: float | None = None) -> None:
     """Stores what can still be stored, says what is lost, and leaves no claim behind."""
     with suppress(KeyboardInterrupt):
-        run_blocking(_wait_for(lambda: _unattended, EXIT_SECONDS if seconds is None else seconds))
+        run_blocking(wait_for(lambda: _unattended, EXIT_SECONDS if seconds is None else seconds))
     with LOCK:
         left = [each for each in _unattended if each.is_awaited]
         giving_up = list(_unattended.values())

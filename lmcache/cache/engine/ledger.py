@@ -94,6 +94,11 @@ class Ledger:
         with LOCK:
             self.counts(event.role).add(event)
 
+    def count_spending(self, event: CallEvent) -> None:
+        """For a call that is counted apart from what it cost."""
+        with LOCK:
+            self.counts(event.role).spent.add(event.spent)
+
     def report(self) -> Report:
         with LOCK:
             return Report(

@@ -3,10 +3,12 @@
 import time
 from collections.abc import Coroutine
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 from lmcache.cache.engine.call import Call
 from lmcache.cache.engine.in_flight import see_through
+from lmcache.cache.engine.outlasting import outlast_loop
 from lmcache.cache.engine.question import Route
 from lmcache.cache.outcome import Cached
 from lmcache.lm.cost import Metered
@@ -46,6 +48,8 @@ class Relay:
         start = start_in_background if is_movable and not route.streams else start_here
         self._task = start(work)
         call.lease.loop = self._task.loop
+        if self._outlives_caller and self._task.on_this_loop:
+            self._task.on_this_loop.outlasts = partial(outlast_loop, lease=call.lease)
         self._task.done.add_done_callback(self._task_ended)
         self.first = await self.next()
         return self._task.done.result() if isinstance(self.first, Metered) else self

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
-from lmcache.cache.engine.engine import OnError, Repeats
+from lmcache.cache.engine.engine import Engine, OnError, Repeats
 from lmcache.cache.policy import LmCachePolicy
 from lmcache.cache.report import Report
 from lmcache.cache.store import LmCacheStore
@@ -12,7 +12,10 @@ from lmcache.http.transport import CachingTransport  # First: it names a missing
 # isort: split
 from lmcache.http.capturing.catcher import Catcher
 from lmcache.runtime.budget import Budget
+from lmcache.runtime.enclosing import enclosing
+from lmcache.runtime.ending import SigtermWait, finish
 from lmcache.stores.disk import PathLike
+from lmcache.support.waiting import run_blocking
 from lmcache.wire.prices import Price
 
 
@@ -46,7 +49,7 @@ def capture(
     """Caches the model calls that any thread or task of this process makes during the block.
 
     They are caught in httpx2, httpx, requests, aiohttp, botocore and urllib, whenever the client
-    was made. The options are those of `CachingTransport`.
+    was made. The options are those of `CachingTransport`. Leaving it waits for the calls sent.
     """
     transport = CachingTransport(
         store,
@@ -58,5 +61,21 @@ def capture(
         budget=budget,
         prices=prices,
     )
-    with Catcher(transport):
+    engine = transport._engine
+    catcher = Catcher(transport)
+    with catcher, catcher.counting_inner_caches(), enclosing(engine), _seeing_through(engine):
         yield Capture(transport)
+
+
+@contextmanager
+def _seeing_through(engine: Engine) -> Iterator[None]:
+    sigterm = SigtermWait(engine)
+    sigterm.install()
+    try:
+        yield
+    finally:
+        try:
+            run_blocking(finish(engine))
+        finally:
+            engine.in_flight.resume()
+            sigterm.remove()

@@ -6,10 +6,12 @@ from contextlib import contextmanager
 
 import httpx2
 
+from lmcache.cache.engine.events import CallEvent
 from lmcache.cache.policy import CACHE_ONLY
 from lmcache.http.capturing.hooks import calls
 from lmcache.http.capturing.hooks.calls import Call, Reply
 from lmcache.http.capturing.hooks.targets import Targets
+from lmcache.http.capturing.inner_caches import InnerCaches
 from lmcache.http.links import UPSTREAM
 from lmcache.http.question import HttpQuestion
 from lmcache.http.replies import REFUSAL
@@ -30,22 +32,29 @@ class Bridge:
         self.transport = transport
         self.targets = targets
         self.is_offline = transport._engine.policy is CACHE_ONLY
+        self.inner_caches = InnerCaches(transport._engine)
         self._on_refusal = on_refusal
+
+    def has_made(self, event: CallEvent) -> bool:
+        question = event.question
+        upstream = isinstance(question, HttpQuestion) and question.request.extensions.get(UPSTREAM)
+        return isinstance(upstream, _Upstream) and upstream.bridge is self
 
     async def answer(self, call: Call, send: "calls.Send") -> Reply | None:
         """None if the client is to send the call itself, just as it is."""
-        upstream = _Upstream(call, send)
+        upstream = _Upstream(self, call, send)
         request = _request_for(call, upstream)
         if call.body is None or not _is_call(request):
             if not self.targets.is_model_host(call.url):
                 return None
             # The cache only counts it, or refuses it.
             upstream.is_only_asking = True
+        transport = self.inner_caches.transport if call.is_handled else self.transport
         with upstream.errors_for_caller():
             if call.blocks:
-                response = self.transport.handle_request(request)
+                response = transport.handle_request(request)
             else:
-                response = await self.transport.handle_async_request(request)
+                response = await transport.handle_async_request(request)
         reply = _reply_for(response, upstream)
         if message := response.extensions.get(REFUSAL):
             self._on_refusal(message)
@@ -115,7 +124,8 @@ class _ClientError(httpx2.TransportError):
 class _Upstream(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     """Carries one call by the connection of the client that made it."""
 
-    def __init__(self, call: Call, send: "calls.Send") -> None:
+    def __init__(self, bridge: Bridge, call: Call, send: "calls.Send") -> None:
+        self.bridge = bridge
         self.call = call
         self.is_only_asking = False
         self._send = send

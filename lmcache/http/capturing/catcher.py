@@ -2,8 +2,12 @@
 
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
+from lmcache.cache.engine.enclosing import is_handled, outcome_of
+from lmcache.cache.engine.events import CallEvent, listeners_to_all
 from lmcache.http.capturing.bridge import Bridge
 from lmcache.http.capturing.hooks import calls, patches
 from lmcache.http.capturing.hooks.calls import Call, Reply
@@ -52,6 +56,21 @@ class Catcher:
 
     def __exit__(self, *exc_info: object) -> None:
         patches.remove(self)
+
+    @contextmanager
+    def counting_inner_caches(self) -> Iterator[None]:
+        """Has the report count the calls of this process's other caches too."""
+
+        def count(event: CallEvent) -> None:
+            bridge = self._bridge
+            if bridge and not bridge.has_made(event) and not is_handled():
+                bridge.inner_caches.count(outcome_of(event))
+
+        listeners_to_all.append(count)
+        try:
+            yield
+        finally:
+            listeners_to_all.remove(count)
 
     def wants(self, method: str, url: str) -> int:
         bridge = self._bridge

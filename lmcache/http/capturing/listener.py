@@ -46,7 +46,7 @@ class Listener:
 
     def tell_of_signal(self) -> None:
         """A process that got it too then lives until its calls have ended."""
-        self._for_each(lambda process: process.write(frames.SIGNALLED, 0))
+        self._for_each(HookedProcess.tell_of_signal)
 
     def stop_live_calls(self) -> None:
         self._for_each(HookedProcess.stop_live_calls)

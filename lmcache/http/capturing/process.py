@@ -36,6 +36,7 @@ class HookedProcess:
         self._waited_for: dict[int, asyncio.Task[None]] = {}  # By call, until its caller leaves.
         self._were_sent: set[int] = set()  # Of those.
         self._live: dict[int, _Live] = {}  # Until the last frame of its reply has come.
+        self._is_run_waiting = False  # It then says so itself.
         self._announcement: asyncio.TimerHandle | None = None
 
     def take(self, number: int, frame: _Frame) -> None:
@@ -66,6 +67,10 @@ class HookedProcess:
         if not self._writer.is_closing():
             self._writer.write(frames.packed(kind, number, data, body))
 
+    def tell_of_signal(self) -> None:
+        self._is_run_waiting = True
+        self.write(frames.SIGNALLED, 0)
+
     def stop_live_calls(self) -> None:
         for number in list(self._live):
             self._stop(number)
@@ -93,7 +98,8 @@ class HookedProcess:
 
     def _say(self) -> None:
         self._announcement = None
-        if count := sum(not live.is_spare for live in self._live.values()):
+        count = sum(not live.is_spare for live in self._live.values())
+        if count and not self._is_run_waiting:
             logger.warning(
                 "waiting for %s already sent, so that nothing paid for is lost; "
                 "Ctrl-C stops at once",

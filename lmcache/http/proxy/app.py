@@ -41,7 +41,8 @@ class _Refused(Exception):
 class Proxy:
     """With a `secret`, the upstreams are at /SECRET/NAME/..., out of other users' reach.
 
-    `aliases` are paths, from /NAME on, that stand for others.
+    `aliases` are paths, from /NAME on, that stand for others. `on_refusal` is told of each call
+    that the cache refuses, since a program may swallow the error.
     """
 
     def __init__(
@@ -51,11 +52,12 @@ class Proxy:
         *,
         secret: str = "",
         aliases: Mapping[str, str] | None = None,
+        on_refusal: Callable[[str], None] = lambda message: None,
         max_request_bytes: int = MAX_REQUEST_BYTES,
     ) -> None:
         self.transport = transport
         self.root = f"/{secret}" if secret else ""
-        self.first_refusal: str | None = None  # Of the cache's own: a program may swallow it.
+        self._on_refusal = on_refusal
         self._upstreams = named
         self._aliases = aliases or {}
         self._max_request_bytes = max_request_bytes
@@ -124,8 +126,9 @@ class Proxy:
             response = await self.transport.handle_async_request(request)
         except Exception as error:
             response = _failure(request, error)
-        if message := response.extensions.get(REFUSAL):
-            self.first_refusal = self.first_refusal or message
+        else:
+            if message := response.extensions.get(REFUSAL):
+                self._on_refusal(message)
         try:
             await _hand_over(response, send)
         except Exception as error:

@@ -35,7 +35,7 @@ def serving(store=None, policy=None, **variables):
     store = InMemoryLmCache() if store is None else store
     transport = CachingTransport(store, policy, repeats="distinct")
     with RunServers(transport, os.environ | variables) as servers:
-        servers.report = transport.report
+        servers.report, servers.store = transport.report, store
         yield servers
 
 

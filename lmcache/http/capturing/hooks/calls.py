@@ -6,12 +6,11 @@ them with no event loop.
 
 from __future__ import annotations
 
-import sys
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
-from . import patches
+from . import in_lmcache, patches
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
@@ -87,9 +86,7 @@ def sending() -> Iterator[None]:
 
 async def ask(call: Call, send: Send) -> Reply | None:
     caches = [cache for cache in patches.caches if cache.wants(call.method, call.url)]
-    remote = sys.modules.get("lmcache.lm.remote")  # The program's own lmcache, if it uses one.
-    is_handled = bool(remote and remote.dispatch.get())
-    return await _ask(caches, call._replace(is_handled=is_handled), send)
+    return await _ask(caches, call._replace(is_handled=in_lmcache.is_handled()), send)
 
 
 async def _ask(caches: Sequence[Cache], call: Call, send: Send) -> Reply | None:

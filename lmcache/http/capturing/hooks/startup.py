@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from . import environment, patches
 
@@ -38,3 +39,12 @@ def start() -> None:
     run = _LazyRun(os.environ[environment.RUN])
     environment.hide()
     patches.add(run)
+
+    def listen_to_lmcache(*_: object) -> None:
+        enclosing = __import__("lmcache.cache.engine.enclosing", fromlist=["listen"])
+        enclosing.listen(lambda outcome: run.opened().note({"outcome": outcome}))
+
+    # A scope needs this module, and so does any cache.
+    sys.meta_path.insert(
+        0, patches.ImportWatcher(["lmcache.cache.engine.context"], listen_to_lmcache)
+    )
