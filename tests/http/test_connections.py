@@ -160,3 +160,13 @@ def test_a_host_header_that_chooses_the_server_is_keyed(server):
     replies = [client.post(CHAT, json=chat(), headers={"host": host}) for host in hosts]
     replies.append(client.post(CHAT, json=chat()))
     assert list(map(status, replies)) == ["miss", "miss", "hit", "miss", "hit"]
+
+
+async def test_a_client_of_the_older_httpx_is_told_what_to_use(server):
+    httpx = pytest.importorskip("httpx")
+    transport = CachingTransport("memory:")
+    with pytest.raises(TypeError, match="use an httpx2 client"):
+        httpx.Client(transport=transport).post(server.url + CHAT, json=chat())
+    with pytest.raises(TypeError, match="use an httpx2 client"):
+        await httpx.AsyncClient(transport=transport).post(server.url + CHAT, json=chat())
+    assert server.requests == []

@@ -110,18 +110,19 @@ def test_the_retry_after_a_timeout_gets_the_answer_that_was_paid_for(
 
 
 def test_an_sdks_own_retry_through_the_proxy_pays_once(server, release):
-    server.script(chat_reply("paid", hold=release))
+    server.script(chat_reply("warm"), chat_reply("paid", hold=release))
 
     def release_on_retry(request):
         if request.headers["x-stainless-retry-count"] != "0":
             release.set()
 
     with proxied_client_of(server) as client:
+        client.post(CHAT, json=chat("loads the prices, which can take the whole timeout"))
         hooked = httpx2.Client(event_hooks={"request": [release_on_retry]}, trust_env=False)
         url = f"{client.base_url}v1"
         with openai.OpenAI(base_url=url, api_key="made-up", timeout=1, http_client=hooked) as sdk:
             assert sdk.chat.completions.create(**chat()).choices[0].message.content == "paid"
-    assert len(server.requests) == 1
+    assert len(server.requests) == 2
 
 
 def test_a_hung_call_does_not_hold_up_its_retry(server, release):

@@ -91,10 +91,10 @@ async def test_a_budget_that_is_far_off_holds_no_call_back(budget):
 @pytest.mark.parametrize("together", ["gather", "group"])
 def test_a_refusal_that_ends_the_program_comes_after_the_paid_answers_are_stored(together):
     async def answer(request):
-        await asyncio.sleep(int(request.messages[0].text) / 500)
+        await asyncio.sleep(0.01 * (1 + int(request.messages[0].text)))
         return "one two"
 
-    run = run_with(Budget(llm_calls=15), ScriptedLm(answer))
+    run = run_with(Budget(llm_calls=15), ScriptedLm(answer), prices=A_CENT_A_CALL)
 
     async def main():
         calls = [run["a"].complete(str(n)) for n in range(40)]

@@ -99,7 +99,8 @@ async def test_an_attempt_before_the_budget_stopped_it_is_not_paid_for_again(sto
         await role().parse("Right?", Verdict)
     with pytest.raises(CacheMissError):  # With attempts left, it is no failure to replay.
         await role().parse("Right?", Verdict, "cache-only")
-    assert (await role().parse("Right?", Verdict)).value.correct and len(lm.requests) == 2
+    assert (await role().parse("Right?", Verdict)).value.correct
+    assert [len(each.messages) for each in lm.requests] == [1, 3]
 
 
 async def test_a_refresh_that_is_stopped_between_attempts_leaves_the_old_answer():
