@@ -159,7 +159,7 @@ class CachedLm(BaseCachedLm[LmRequest]):
 
     def report(self) -> Report:
         """What the calls through this object have spent and saved so far."""
-        return self._engine.ledger.report()
+        return self._engine.report()
 
     def _question(self, request: LmRequest) -> LmQuestion:
         return LmQuestion(self._inner, request, self._accept)

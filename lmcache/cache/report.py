@@ -1,9 +1,10 @@
 """What was spent and saved, by role."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
+from lmcache.cache.policy import LmCachePolicy
 from lmcache.lm.cost import Cost
 from lmcache.support.text import printable
 
@@ -13,7 +14,9 @@ class RoleReport:
     """What became of one role's calls, or of all.
 
     `bypasses` and `not_stored` count calls by reason, and `failed` those that gave no answer. The
-    dollars in `spent` and `saved` are those of the priced calls, and None if none was.
+    dollars in `spent` and `saved` are those of the priced calls, and None if none was. Of the hits,
+    `repeated` got an answer that an identical call of this run had had, and `may_be_swapped` are
+    repeats that may have got the answer of a concurrent caller.
     """
 
     hits: int
@@ -30,22 +33,43 @@ class RoleReport:
     saved: Cost
     unpriced_calls: int
     unpriced_hits: int
+    repeated: int = 0
+    may_be_swapped: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """What was spent and saved. `str()` gives a table for people, and `to_dict()` JSON data."""
+    """What was spent and saved. `str()` gives a table for people, and `to_dict()` JSON data.
+
+    `run` is the id of the run, once it has a record.
+    """
 
     roles: Mapping[str, RoleReport]
     total: RoleReport
+    models: Mapping[str, RoleReport] = field(default_factory=dict)
+    run: str | None = None
+    store: str | None = None
+    policy: LmCachePolicy | None = None
+    notes: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        roles = {name: _as_data(role) for name, role in self.roles.items()}
-        return {"roles": roles, "total": _as_data(self.total)}
+        return {
+            "run": self.run,
+            "store": self.store,
+            "policy": self.policy and self.policy.value,
+            "roles": {name: _as_data(role) for name, role in self.roles.items()},
+            "models": {name: _as_data(model) for name, model in self.models.items()},
+            "total": _as_data(self.total),
+            "notes": list(self.notes),
+        }
 
     def __str__(self) -> str:
         named = [(printable(name), role) for name, role in self.roles.items()]
         shown = named if len(named) == 1 else [*named, ("total", self.total)]
+        models = self.models.values()
+        if len(models) > 1 and any(each not in self.roles.values() for each in models):
+            by_model = [(f"model {printable(name)}", each) for name, each in self.models.items()]
+            shown = [*named, *by_model, ("total", self.total)]
         rows: list[tuple[str, ...]] = [
             ("role", "hits", "misses", "", "calls", "tokens", "seconds", "dollars")
         ]
@@ -58,7 +82,11 @@ class Report:
             "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
             for row in rows
         ]
-        return "\n".join(lines + [f"{name}: {note}" for name, r in named for note in _notes(r)])
+        lines += [f"{name}: {note}" for name, role in named for note in _notes(role)]
+        lines += map(printable, self.notes)
+        if self.run:
+            lines.append(printable(f"run {self.run[:8]}, {self.policy}, in {self.store}"))
+        return "\n".join(lines)
 
 
 def _cells(cost: Cost, unpriced: int) -> tuple[str, ...]:
@@ -74,6 +102,8 @@ def _notes(role: RoleReport) -> list[str]:
         **{f"bypassed ({printable(why)})": count for why, count in role.bypasses.items()},
         **{f"not stored ({printable(why)})": count for why, count in role.not_stored.items()},
         "failed or cancelled": role.failed,
+        "given an answer that an identical call had had": role.repeated,
+        "may have got a concurrent worker's answer": role.may_be_swapped,
         "found expired": role.expired,
         "evicted to make room": role.evicted,
         "paid for and lost": role.lost,
@@ -84,5 +114,5 @@ def _notes(role: RoleReport) -> list[str]:
 
 
 def _as_data(role: RoleReport) -> dict[str, Any]:
-    data = {field.name: getattr(role, field.name) for field in fields(role)}
+    data = {each.name: getattr(role, each.name) for each in fields(role)}
     return data | {name: data[name].model_dump(mode="json") for name in ("spent", "saved")}

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -28,6 +29,19 @@ def run(
     ],
     store: StoreOption = None,
     policy: PolicyOption = None,
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="Record it under this name, such as baseline."),
+    ] = None,
+    replay: Annotated[
+        str | None,
+        typer.Option(
+            "--replay", metavar="RUN", help="Give it that run's answers, and send nothing."
+        ),
+    ] = None,
+    progress: Annotated[
+        bool, typer.Option("--progress", help="Keep calls, hits and dollars on the last row.")
+    ] = False,
     no_cache: Annotated[
         bool, typer.Option("--no-cache", help="Read and store nothing; still count what is spent.")
     ] = False,
@@ -44,13 +58,22 @@ def run(
 
     # isort: split
     from lmcache.cli.run_child import CannotStart, run_child
+    from lmcache.cli.run_progress import showing_progress
     from lmcache.http.meter import CommandMeter
     from lmcache.http.transport import CachingTransport
-    from lmcache.runtime.building import build_engine
+    from lmcache.runs.naming import name_of_command
+    from lmcache.runtime.runs import build_run_engine, end_run
+    from lmcache.support.waiting import run_blocking
 
-    engine = build_engine(
+    if replay is not None and (no_cache or policy not in (None, "cache-only")):
+        raise ValueError("a replay is offline; leave out --policy and --no-cache, or --replay")
+    engine = build_run_engine(
         store,
         policy,
+        name=name,
+        replay=replay,
+        default_name=name_of_command(command),
+        callers_are_remote=True,
         enabled=False if no_cache else None,
         meter=CommandMeter(_budget(budget_usd), None),
         namespace=namespace,
@@ -58,16 +81,18 @@ def run(
     )
     transport = CachingTransport._over(engine, ignore_header or ())
     # For a program that uses lmcache itself.
-    inherited = {"LMCACHE_POLICY": engine.policy.value} if policy else {}
+    inherited = {"LMCACHE_POLICY": engine.policy.value} if policy or replay else {}
     inherited |= {"LMCACHE_ENABLED": "false"} if no_cache else {}
     inherited |= {"LMCACHE_STORE": _from_any_folder(store)} if store else {}
     logging.basicConfig(format="%(name)s: %(message)s")  # Among the command's own output.
     with RunServers(transport, os.environ | inherited) as servers:
         try:
-            status = run_child(command, servers)
+            with showing_progress(transport.report) if progress else nullcontext():
+                status = run_child(command, servers)
         except CannotStart as error:
             say(str(error))
             raise typer.Exit(error.status) from None
+    run_blocking(end_run(engine))
     _print_summary(transport.report(), servers)
     raise typer.Exit(status or int(servers.refusals.count > 0))
 

@@ -6,6 +6,7 @@ from copy import copy
 
 import httpx2
 
+from lmcache.cache.engine.context import LONGEST_LABEL
 from lmcache.cache.entry import Answer, AnswerFormat, HttpResponse
 from lmcache.cache.errors import UncacheableError
 from lmcache.cache.keys.key import KeyDraft, draft_for_json
@@ -22,7 +23,9 @@ from lmcache.wire.apis.named_paths import NamedPaths
 from lmcache.wire.bodies import CODINGS, decompressed, described, json_object
 from lmcache.wire.fields import Json
 
-_POLICY, _SAMPLE, _ROLE = _CONTROLS = "x-lmcache-policy", "x-lmcache-sample", "x-lmcache-role"
+_POLICY, _SAMPLE, _ROLE, _LABEL = _CONTROLS = tuple(
+    f"x-lmcache-{name}" for name in ("policy", "sample", "role", "label")
+)
 NOT_A_CALL = "not a model call"
 
 
@@ -60,6 +63,7 @@ class HttpQuestion:
         self.sample: int | None = None
         self.role: str | None = None
         self._secrets: list[str] | None = None
+        self.label: str | None = None
 
     def read_controls(self) -> None:
         """Raises ValueError, naming the header and the fix."""
@@ -76,6 +80,10 @@ class HttpQuestion:
                 self.sample = int(value)
             elif name == _ROLE:
                 self.role = value or None
+            elif name == _LABEL:
+                if len(value) > LONGEST_LABEL:
+                    raise ValueError(f"{name} is longer than {LONGEST_LABEL} characters")
+                self.label = value or None
             else:
                 raise ValueError(f"unknown header {name}; use {', '.join(_CONTROLS)}")
 

@@ -25,7 +25,21 @@ _DRAIN_SECONDS = 0.1
 
 
 class StatusError(Exception):
-    """The provider's status was not 200. The sender has its reply."""
+    """The provider's status was not 200. The sender has its reply, and this what a replay needs."""
+
+    def __init__(self, response: httpx2.Response, body: bytes) -> None:
+        super().__init__(f"status {response.status_code}")
+        self.status, self.body = response.status_code, body.decode(errors="replace")
+        self.content_type = response.headers.get("content-type")
+        self.should_retry = response.headers.get("x-should-retry")
+
+    def replayed(self) -> httpx2.Response:
+        """A client that retries is asked not to wait first."""
+        named = {"content-type": self.content_type, "x-should-retry": self.should_retry}
+        headers = {name: value for name, value in named.items() if value} | {"retry-after-ms": "1"}
+        return httpx2.Response(
+            self.status, headers=headers, stream=httpx2.ByteStream(self.body.encode())
+        )
 
 
 class HttpSender:
@@ -119,7 +133,7 @@ class HttpSender:
             while (chunk := await next_chunk()) is not None:
                 self.unsent += chunk
             if call.event.key:
-                raise StatusError
+                raise StatusError(self.upstream, self.unsent)
             return Reply(None)
         recording, receipt = Recording(self._question, self.upstream.headers), call.dispatch.receipt
         try:

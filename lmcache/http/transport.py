@@ -18,7 +18,7 @@ from lmcache.cache.engine.engine import Engine, OnError, Repeats
 from lmcache.cache.engine.path import run_call
 from lmcache.cache.engine.relay import CallerTimedOut, Relay
 from lmcache.cache.errors import CacheMissError, LmCacheFailure
-from lmcache.cache.policy import NEVER, LmCachePolicy
+from lmcache.cache.policy import CACHE_ONLY, NEVER, LmCachePolicy
 from lmcache.cache.report import Report
 from lmcache.cache.store import LmCacheStore
 from lmcache.http.batches import by_item
@@ -94,7 +94,7 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
 
     def report(self) -> Report:
         """What the calls through this object have spent and saved so far."""
-        return self._engine.ledger.report()
+        return self._engine.report()
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         return run_blocking(self._handle(request, self._blocking))
@@ -123,7 +123,8 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         if question.api:  # Any other body, such as an upload, streams through unread.
             question.read_body(await link.read(request))
         _defer_to_an_earlier_cache(question)
-        with nullcontext() if question.role is None else scope(role=question.role):
+        role, label = question.role, question.label
+        with scope(role=role, label=label) if role or label else nullcontext():
             call = Call(self._engine, question, question.policy)
         event, sender = call.event, HttpSender(question, link)
         try:
@@ -134,8 +135,9 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
                 elif joined := await items.response():
                     return joined
             result = await run_call(call, sender)
-        except StatusError:
-            return marked(sender.whole_response(), event.status, event.key)
+        except StatusError as error:
+            failure = error.replayed() if event.policy is CACHE_ONLY else sender.whole_response()
+            return marked(failure, event.status, event.key)
         except CallerTimedOut:
             raise httpx2.ReadTimeout("timed out", request=request) from None
         except (CacheMissError, LmCacheFailure, BudgetExceededError) as error:

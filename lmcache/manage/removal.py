@@ -17,6 +17,7 @@ from lmcache.lm.cost import Cost
 from lmcache.manage.browse import check_count, seconds_in, whole_key
 from lmcache.manage.progress import Progress
 from lmcache.runs.folder import keys_of_named_runs, last_uses
+from lmcache.runs.keeper import keep_for_replays
 from lmcache.runs.kept import forget
 from lmcache.support.waiting import result_of
 from lmcache.support.workers import in_thread
@@ -78,6 +79,8 @@ class Plan:
     async def carry_out(self, progress: Progress | None = None) -> Removal:
         """A person may have taken a while to agree, so an entry written since is left alone."""
         keys = list(self.going)
+        if self.forgets == "none":
+            await keep_for_replays(self.store, keys)
         for start in range(0, len(keys), _KEYS_PER_WRITE):
             batch = keys[start : start + _KEYS_PER_WRITE]
             async for key, entry, fault in self.catalog.read_many(batch, full=False):

@@ -36,7 +36,7 @@ async def export_run(
     async with answers_of(summary, store) as answers:
         with jsonl.writing(file) as stream:
             stream.write(header_line(replace(summary, store=""), totals))
-            stream.writelines(map(call_line, found.calls))
+            stream.writelines(call_line(call).data for call in found.calls)
             async for call, entry in answers.of(list(needed.values())):
                 if entry is None:
                     key = LmCacheKey(call.key or "")

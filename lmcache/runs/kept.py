@@ -19,7 +19,7 @@ from lmcache.runs.record import RecordedCall
 from lmcache.stores.base import BaseStore
 from lmcache.stores.disk import WORKSPACE_FOLDER, repo_root
 from lmcache.stores.exported import ExportedLmCache
-from lmcache.stores.sqlite.store import SqliteLmCache
+from lmcache.stores.sqlite.store import FILE_NAME, SqliteLmCache
 
 _SHARED_DIGITS = 48
 _MAX_BYTES = 2**30
@@ -28,7 +28,9 @@ _KEYS_PER_BATCH = 500
 
 def answer_id(entry: LmCacheEntry) -> str:
     """Tells apart the answers that one key has had: the microsecond at which this was made."""
-    return f"{abs(round(entry.created_at.timestamp() * 1e6)):x}"
+    made = entry.created_at  # Not its timestamp(): asking the time zone is a twentieth of a hit.
+    seconds = ((made.toordinal() * 24 + made.hour) * 60 + made.minute) * 60 + made.second
+    return hex(seconds * 1_000_000 + made.microsecond)[2:]
 
 
 def kept_key(key: str, answer: str) -> LmCacheKey:
@@ -40,11 +42,11 @@ def as_kept(entry: LmCacheEntry) -> LmCacheEntry:
 
 
 def kept_store(store: LmCacheStore) -> BaseStore:
-    """Beside a SQLite store, inside an export, and for any other store in the workspace."""
+    """Inside an export, beside the store of a workspace or a run_dir, or else in the workspace."""
     location = backend_of(store).location
     if isinstance(store, ExportedLmCache):
         return ExportedLmCache(Path(location), kept=True)
-    if isinstance(store, SqliteLmCache):
+    if isinstance(store, SqliteLmCache) and Path(location).name == FILE_NAME:
         return SqliteLmCache(f"{location}.kept", max_bytes=_MAX_BYTES)
     name = blake3(location.encode("utf-8", "surrogatepass")).hexdigest(8)
     return SqliteLmCache(repo_root(".") / WORKSPACE_FOLDER / f"{name}.kept", max_bytes=_MAX_BYTES)

@@ -48,7 +48,7 @@ def read_summary(path: Path) -> RunSummary:
         header, exported_totals = _read_header(file, path)
         is_running = _is_being_written(file)
         last, later = (exported_totals, []) if exported_totals else _read_tail(file, path)
-    fields = vars(header)
+    fields, ended = vars(header), None if later else last.ended
     if exported_totals:
         fields["store"] = str(path)
     elif header.store.startswith("."):
@@ -56,8 +56,8 @@ def read_summary(path: Path) -> RunSummary:
     return RunSummary(
         **fields,
         path=path,
-        state="finished" if last.ended else "running" if is_running else "unfinished",
-        ended=last.ended,
+        state="finished" if ended else "running" if is_running else "unfinished",
+        ended=ended,
         totals=totals_of(later, last.totals),
         left_out=last.left_out,
         is_exported=bool(exported_totals),
@@ -101,8 +101,8 @@ def _read_header(file: IO[bytes], path: Path) -> tuple[Header, Checkpoint | None
             f"{RECORD_VERSION}; upgrade lmcache"
         )
     try:
-        header = _validator(Header).validate_python(data["run"])
-        return header, _validator(Checkpoint).validate_python(data) if "totals" in data else None
+        header = adapter_of(Header).validate_python(data["run"])
+        return header, adapter_of(Checkpoint).validate_python(data) if "totals" in data else None
     except ValidationError as error:
         raise _damaged(path, 1, error) from None
 
@@ -130,7 +130,7 @@ def _read_tail(file: IO[bytes], path: Path) -> tuple[Checkpoint, list[RecordedCa
 
 def _lines(file: IO[bytes], path: Path) -> Iterator[RecordedCall | Checkpoint]:
     """Up to an export's entries, or a torn last line."""
-    read_call = _validator(RecordedCall).validator.validate_json
+    read_call = adapter_of(RecordedCall).validator.validate_json
     torn: RecordError | None = None
     start = file.tell()
     for number, line in enumerate(file, 1):
@@ -157,7 +157,7 @@ def _read_other(line: bytes) -> RecordedCall | Checkpoint | None:
     if isinstance(data, dict) and ("response" in data or "kept" in data):
         return None
     kind = Checkpoint if isinstance(data, dict) and "totals" in data else RecordedCall
-    read: RecordedCall | Checkpoint = _validator(kind).validate_python(data)
+    read: RecordedCall | Checkpoint = adapter_of(kind).validate_python(data)
     return read
 
 
@@ -170,7 +170,7 @@ def _damaged(path: Path, line: int, error: ValueError) -> RecordError:
 
 
 @cache
-def _validator(kind: type) -> TypeAdapter[Any]:
+def adapter_of(kind: type) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 

@@ -47,11 +47,12 @@ class RecordedCall:
     of what that answer says. `error` names the kind of a failure. `after` begins the key of the
     call that its task or thread had made last. A repeat has its number and its `series`, which is
     the key of the first. `by` names the process that made it, if that is not the run's own.
+    `asked_as` is the key that it was asked under, if it was answered under another.
     """
 
-    number: int = 0
     status: CallStatus
     key: _Key | None = None
+    asked_as: _Key | None = None
     reason: str | None = None
     error: str | None = None
     answer: Annotated[str, Field(pattern="^[0-9a-f]{1,16}$")] | None = None
@@ -63,15 +64,13 @@ class RecordedCall:
     series: _Key | None = None
     after: str | None = None
     is_nested: bool = False
+    was_stored: bool = True
     by: str = ""
     asked: _Seconds
     answered: _Seconds
     paid: Figures = NO_COST
     spared: Figures = NO_COST
-
-    @property
-    def was_stored(self) -> bool:
-        return self.status == "hit" or (self.status in ("miss", "refreshed") and not self.reason)
+    number: int = 0
 
     @property
     def spent(self) -> Cost:
@@ -80,6 +79,16 @@ class RecordedCall:
     @property
     def saved(self) -> Cost:
         return _as_cost(self.spared)
+
+
+@dataclass(slots=True)
+class Line:
+    """A call as it is written, with what the totals need of it."""
+
+    data: bytes
+    status: CallStatus
+    paid: Figures
+    spared: Figures
 
 
 def _as_cost(figures: Figures) -> Cost:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from lmcache.lm.cost import Cost
-from lmcache.runs.record import NO_COST, RecordedCall, RunTotals
+from lmcache.runs.record import NO_COST, Line, RecordedCall, RunTotals
 
 NO_CALLS = RunTotals(
     calls=0,
@@ -21,7 +21,7 @@ NO_CALLS = RunTotals(
 )
 
 
-def totals_of(calls: Sequence[RecordedCall], earlier: RunTotals = NO_CALLS) -> RunTotals:
+def totals_of(calls: Sequence[RecordedCall | Line], earlier: RunTotals = NO_CALLS) -> RunTotals:
     statuses = Counter(call.status for call in calls)
     spent, unpriced_calls = _sum([c.paid for c in calls if c.paid is not NO_COST], earlier.spent)
     saved, unpriced_hits = _sum([c.spared for c in calls if c.spared is not NO_COST], earlier.saved)

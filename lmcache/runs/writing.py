@@ -9,15 +9,18 @@ from io import FileIO
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import PydanticSerializationError
+
 from lmcache.lm.value import to_data
 from lmcache.runs.folder import file_name, remove_old_records
-from lmcache.runs.reading import RecordError, read_calls
+from lmcache.runs.reading import RecordError, adapter_of, read_calls
 from lmcache.runs.record import (
-    NO_COST,
     RECORD_VERSION,
     Checkpoint,
     Header,
+    Line,
     RecordedCall,
+    RunTotals,
 )
 from lmcache.runs.totals import NO_CALLS, totals_of
 from lmcache.stores.disk import make_store_folder
@@ -28,8 +31,6 @@ logger = logging.getLogger("lmcache")
 
 MOST_CALLS = 500_000
 _CALLS_PER_CHECKPOINT = 256
-_LEFT_UNSAID = (None, 0, "", NO_COST)
-_ALWAYS_SAID = ("model", "said", "asked", "answered")
 
 
 def header_line(header: Header, totals: Checkpoint | None = None) -> bytes:
@@ -40,10 +41,13 @@ def header_line(header: Header, totals: Checkpoint | None = None) -> bytes:
     return jsontext.dump({"version": RECORD_VERSION, **ending, "run": run}) + b"\n"
 
 
-def call_line(call: RecordedCall) -> bytes:
-    fields = ((name, call.__getattribute__(name)) for name in RecordedCall.__slots__[1:])
-    said = {n: value for n, value in fields if value not in _LEFT_UNSAID or n in _ALWAYS_SAID}
-    return jsontext.dump(said) + b"\n"
+def call_line(call: RecordedCall) -> Line:
+    serializer = adapter_of(RecordedCall).serializer
+    try:
+        data = serializer.to_json(call, exclude_defaults=True)
+    except PydanticSerializationError:  # It refuses lone surrogates.
+        data = jsontext.dump(serializer.to_python(call, exclude_defaults=True))
+    return Line(data + b"\n", call.status, call.paid, call.spared)
 
 
 def _checkpoint_data(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -75,8 +79,9 @@ class RecordWriter:
         self._file: FileIO | None = None
         self._owner = os.getpid() if header else None
         self._totals = NO_CALLS
-        self._uncounted: list[RecordedCall] = []
-        self._lines = self._bytes = 0
+        self._uncounted: list[Line] = []
+        self._lines = self._left_out = self._bytes = 0
+        self.has_failed = False
         try:
             self._open(header)
         except OSError as error:
@@ -89,10 +94,6 @@ class RecordWriter:
             remove_old_records(folder)
         return writer
 
-    @property
-    def is_open(self) -> bool:
-        return self._file is not None
-
     def _open(self, header: Header | None) -> None:
         if header is None:
             self._file = FileIO(self.path, "a", opener=_open_existing)
@@ -100,23 +101,33 @@ class RecordWriter:
         make_store_folder(self.path.parent)
         self._file = FileIO(self.path, "a", opener=_open_new)
         self._append(header_line(header))
+        self._lock()
+
+    def _lock(self) -> None:
         if sys.platform != "win32" and self._file is not None:
             import fcntl
 
             with suppress(OSError):  # Some network file systems have no locks.
                 fcntl.flock(self._file, fcntl.LOCK_EX)
 
-    def add(self, call: RecordedCall) -> None:
-        if self._lines < MOST_CALLS:
-            self._lines += 1
-            self._append(call_line(call))
-        self._uncounted.append(call)
-        if len(self._uncounted) == _CALLS_PER_CHECKPOINT:
+    def add(self, calls: list[Line]) -> None:
+        if self._file is None and not self.has_failed:  # A run that was closed can go on.
+            try:
+                self._open(None)
+            except OSError as error:
+                self._give_up(error)
+            if self._owner == os.getpid():
+                self._lock()
+        if written := calls[: MOST_CALLS - self._lines]:
+            self._lines += len(written)
+            self._append(b"".join([call.data for call in written]))
+        self._uncounted += calls
+        if len(self._uncounted) >= _CALLS_PER_CHECKPOINT:
             self._count()
-            # Once it is full, ever more rarely.
-            left_out = (self._totals.calls - self._lines) // _CALLS_PER_CHECKPOINT
-            if left_out.bit_count() <= 1 and self._is_only_writer():
-                self._append_checkpoint(None)
+            left_out = self._totals.calls - self._lines
+            if left_out >= 2 * self._left_out and self._is_only_writer():  # Ever more rarely.
+                self._left_out = left_out
+                self._append_checkpoint(self._totals, None)
 
     def _count(self) -> None:
         self._totals, self._uncounted = totals_of(self._uncounted, self._totals), []
@@ -127,20 +138,20 @@ class RecordWriter:
                 return os.fstat(self._file.fileno()).st_size == self._bytes
         return False
 
-    def _append_checkpoint(self, ended: datetime | None) -> None:
+    def _append_checkpoint(self, totals: RunTotals, ended: datetime | None) -> None:
         left_out = self._totals.calls - self._lines
-        checkpoint = Checkpoint(totals=self._totals, left_out=left_out, ended=ended)
+        checkpoint = Checkpoint(totals=totals, left_out=left_out, ended=ended)
         self._append(jsontext.dump(_checkpoint_data(checkpoint)) + b"\n")
 
     def close(self) -> None:
         if self._file is not None and self._owner == os.getpid():
             self._count()
+            totals = self._totals
             if not self._is_only_writer():
                 with suppress(OSError, RecordError):
                     others = [call for call in read_calls(self.path) if call.by]
-                    self._totals = totals_of(others, self._totals)
-                    self._lines += len(others)
-            self._append_checkpoint(datetime.now(UTC))
+                    totals = totals_of(others, totals)
+            self._append_checkpoint(totals, datetime.now(UTC))
         self._close_file()
 
     def _append(self, line: bytes) -> None:
@@ -157,6 +168,7 @@ class RecordWriter:
 
     def _give_up(self, error: OSError) -> None:
         self._close_file()
+        self.has_failed = True
         logger.warning(
             "cannot write the run's record in %s (%s); the run goes on without it",
             printable(str(self.path.parent)),

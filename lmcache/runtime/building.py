@@ -4,14 +4,16 @@ import os
 from datetime import timedelta
 from pathlib import Path
 
+from lmcache.cache.backend import backend_of
 from lmcache.cache.engine.engine import Engine, OnError, Repeats
 from lmcache.cache.engine.question import Meter
-from lmcache.cache.policy import CACHE_ONLY, LmCachePolicy
+from lmcache.cache.policy import CACHE_ONLY, WRITES, LmCachePolicy
 from lmcache.cache.settings import HOW_TO_NAME_A_STORE, Settings, load_settings
 from lmcache.cache.store import LmCacheStore
 from lmcache.runtime.enclosing import enclosing_engine
 from lmcache.stores.base import BaseStore
 from lmcache.stores.disk import PathLike
+from lmcache.stores.exported import ExportedLmCache
 from lmcache.stores.json.store import JsonShardLmCache
 from lmcache.stores.open import StoreOptions, open_store, refuse_address, url_scheme
 from lmcache.stores.sqlite.store import SqliteLmCache
@@ -35,8 +37,15 @@ def build_engine(
         store = outer.store if store is None else store
         policy = outer.policy if policy is None or outer.forced is CACHE_ONLY else policy
     settings = load_settings(policy=policy, enabled=enabled)
+    if isinstance(store, str | os.PathLike | None):
+        store = open_named(settings, store)
+    if isinstance(store, ExportedLmCache) and settings.policy in WRITES:
+        raise ValueError(
+            f"{backend_of(store).location} is an export, which is only read; replay it, use the "
+            "policy cache-only, or lmcache import it into a store"
+        )
     return Engine(
-        open_named(settings, store) if isinstance(store, str | os.PathLike | None) else store,
+        store,
         settings.policy,
         forced=settings.forced,
         meter=meter,

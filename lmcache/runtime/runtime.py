@@ -1,22 +1,22 @@
 """`Runtime`: named roles over one store, one budget and one report."""
 
 import logging
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Self
 
+from lmcache.cache.engine.age_order import AgeOrder
 from lmcache.cache.engine.engine import Engine, OnError
 from lmcache.cache.merging.limiter import Limiter
 from lmcache.cache.policy import NEVER, LmCachePolicy
 from lmcache.cache.report import Report
 from lmcache.cache.store import LmCacheStore
 from lmcache.runtime.budget import Budget
-from lmcache.runtime.building import build_engine
 from lmcache.runtime.ending import SigtermWait, ending
 from lmcache.runtime.meter import BudgetMeter
 from lmcache.runtime.role import Role, RoleLm
 from lmcache.runtime.run_dir import RunDir
+from lmcache.runtime.runs import build_run_engine, end_run
 from lmcache.stores.base import BaseStore
 from lmcache.stores.disk import PathLike, absolute
 from lmcache.stores.sqlite.store import FILE_NAME
@@ -30,7 +30,8 @@ class Runtime:
     """A run: named roles over one store, one budget and one report.
 
     `store` is a store, or its name as in the settings. `prices` are by model name.
-    `run_dir` keeps the run's cache (unless `store` is given), its roles and its report.
+    `run_dir` keeps the run's cache (unless `store` is given), its roles, its report and its record.
+    `name` is what the run is recorded as, and `replay` an earlier run to give again, offline.
     """
 
     def __init__(
@@ -46,18 +47,25 @@ class Runtime:
         namespace: str = "",
         on_error: OnError = "warn",
         allow_role_changes: bool = False,
+        name: str | None = None,
+        replay: PathLike | None = None,
     ) -> None:
         _check_roles(roles)
         folder = None if run_dir is None else absolute(run_dir)
-        self._engine = engine = build_engine(
-            folder / FILE_NAME if folder and store is None else store,
+        self._engine = engine = build_run_engine(
+            folder / FILE_NAME if folder and store is None and replay is None else store,
             policy,
+            name=name,
+            replay=replay,
+            run_dir=folder,
             enabled=enabled,
             meter=BudgetMeter(budget, prices),
             on_error=on_error,
             namespace=namespace,
         )
-        self._owns_store = store is None or isinstance(store, str | os.PathLike)
+        self._owns_store = engine.store is not store
+        if any(role.repeats == "distinct" for role in roles.values()):
+            engine.order = engine.order or AgeOrder()  # One for all the roles.
         self._sigterm = SigtermWait(engine)
         self._roles = {
             name: RoleLm(name, role, _engine_of(name, role, engine)) for name, role in roles.items()
@@ -81,11 +89,12 @@ class Runtime:
         return self._engine.store
 
     def report(self) -> Report:
-        return self._engine.ledger.report()
+        return self._engine.report()
 
     async def aclose(self) -> None:
         """Waits for the calls that were sent, writes the report, and closes a store it opened."""
         async with ending(self._engine):
+            await end_run(self._engine)
             if run_dir := self._run_dir:
                 _try_to_write(lambda: run_dir.write_report(self.report()))
             if self._owns_store and isinstance(self.store, BaseStore):

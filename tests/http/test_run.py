@@ -54,7 +54,7 @@ def test_the_first_run_behaves_as_uncached_and_the_second_replays_it(server):
     assert first.stdout == second.stdout == "1\n2\n3\n"
     assert [each.path for each in server.requests] == [CHAT] * 3
     for done, spent, saved in [(first, "$3.7500", "$0.0000"), (second, "$0.0000", "$3.7500")]:
-        *_, spent_line, saved_line = done.stderr.splitlines()
+        *_, spent_line, saved_line, _ = done.stderr.splitlines()
         assert "spent" in spent_line and spent_line.endswith(spent)
         assert "saved" in saved_line and saved_line.endswith(saved)
     assert run("ask('a'); ask('a')", "--repeats", "same").stdout == "1\n1\n"

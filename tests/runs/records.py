@@ -9,7 +9,7 @@ from lmcache import Cost, Message, SqliteLmCache
 from lmcache.runs.folder import workspace_folder
 from lmcache.runs.kept import answer_id
 from lmcache.runs.record import Header, RecordedCall
-from lmcache.runs.writing import RecordWriter
+from lmcache.runs.writing import RecordWriter, call_line
 from tests.helpers import ask, entry_for
 
 CENT = (1, 10, 2, 0.5, "0.01")
@@ -36,7 +36,7 @@ def a_call(number=0, **fields):
 def write_record(calls=(), *arguments, **options):
     writer = start_record(*arguments, **options)
     for call in calls:
-        writer.add(call)
+        writer.add([call_line(call)])
     writer.close()
     return writer.path
 

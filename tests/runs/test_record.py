@@ -8,7 +8,7 @@ import pytest
 from lmcache import manage
 from lmcache.runs import folder, writing
 from lmcache.runs.folder import find_run, keys_of_named_runs, records_in, workspace_folder
-from lmcache.runs.writing import RecordWriter
+from lmcache.runs.writing import RecordWriter, call_line
 from tests.runs.records import a_call, start_record, write_record
 
 
@@ -35,7 +35,7 @@ async def test_a_record_reads_back_as_it_was_written():
 async def test_a_run_is_running_while_its_writer_lives_and_then_unfinished():
     writer = start_record()
     for number in range(600):
-        writer.add(a_call(number))
+        writer.add([call_line(a_call(number))])
     assert [(r.state, r.totals.calls) for r in (await manage.runs()).runs] == [("running", 600)]
     writer._close_file()
     (run,) = (await manage.runs()).runs
@@ -135,8 +135,8 @@ async def test_the_totals_include_the_calls_of_other_processes():
     own = start_record()
     other = RecordWriter(own.path, None)
     for number in range(300):
-        own.add(a_call(number))
-        other.add(a_call(number, by="child"))
+        own.add([call_line(a_call(number))])
+        other.add([call_line(a_call(number, by="child"))])
     other.close()
     assert find_run("last").totals.calls == 600
     own.close()
@@ -147,8 +147,8 @@ def test_a_record_that_cannot_be_written_warns_once(tmp_path, monkeypatch, caplo
     writer = start_record()
     with monkeypatch.context() as patch:
         patch.setattr(os, "write", lambda file, data: 0)
-        writer.add(a_call())
-    writer.add(a_call())
+        writer.add([call_line(a_call())])
+    writer.add([call_line(a_call())])
     writer.close()
     assert caplog.text.count("the run goes on without it") == 1
     assert find_run("last").state == "unfinished"

@@ -236,7 +236,8 @@ async def run_in_folder(model="m", fingerprint="f", **options):
 async def test_a_run_dir_holds_the_cache_the_roles_and_the_report(tmp_path):
     assert [await run_in_folder() for _ in range(2)] == ["miss", "hit"]
     files = files_under(tmp_path / "runs/1")
-    assert list(files) == ["lm-cache.sqlite", "report.json", "roles.json"]
+    assert list(files)[:3] == ["lm-cache.sqlite", "report.json", "roles.json"]
+    assert {name.partition("/")[0] for name in list(files)[3:]} == {"runs"}
     assert json.loads(files["roles.json"])["roles"] == {
         "solver": {"fingerprint": "f", "model": "m"}
     }

@@ -59,8 +59,15 @@ class Call:
         self.event = event = CallEvent(
             question, engine.store, policy, role, _BYPASSED, _NOTHING(), _NOTHING()
         )
-        event.sample, step = numbering_of(question, context)
-        if policy is NEVER:
+        event.label, event.is_nested = context.label, bool(context.outer)
+        self._find_key()
+        if engine.order:
+            engine.order.asked(event)
+
+    def _find_key(self) -> None:
+        engine, question, event = self.engine, self.question, self.event
+        event.sample, step = numbering_of(question, self.context)
+        if event.policy is NEVER:
             event.reason = "policy never"
             return
         try:
@@ -69,13 +76,15 @@ class Call:
             event.reason = str(why)
             return
         if step and engine.counter:
-            series = finish_key(draft.copy(), event.sample)
-            self._repeat = series, engine.counter.take(series)
-            event.sample += self._repeat[1] * step
+            event.series = series = finish_key(draft.copy(), event.sample)
+            preferred = engine.order.preferred(event, series) if engine.order else ()
+            event.repeat = engine.counter.take(series, preferred)
+            self._repeat = series, event.repeat
+            event.sample += event.repeat * step
         elif step == 1:
             self.may_collapse = True
         event.key = finish_key(draft, event.sample)
-        event.status = _REFRESHED if policy is REFRESH else _MISS
+        event.status = _REFRESHED if event.policy is REFRESH else _MISS
 
     @cached_property
     def lease(self) -> Lease:
@@ -105,6 +114,10 @@ class Call:
         # Tells an lmcache proxy further on that this call has had its cache.
         return Dispatch({"via": f"1.1 lmcache (sample {self.event.sample})"})
 
+    def turn(self, hit: LmCacheEntry | None = None) -> Awaitable[None] | None:
+        """What to wait for before the caller is given its result."""
+        return self.engine.order.turn(self.event, hit) if self.engine.order else None
+
     def give_sample_back(self) -> None:
         """So that a retry is the same repeat."""
         with LOCK:
@@ -127,7 +140,8 @@ class Call:
         engine.ledger.count(event)
         for outer in self.context.outer:
             self._report_to(outer)
-        for listener in engine.listeners + listeners_to_all:
+        own = [engine.order.ended, *engine.listeners] if engine.order else engine.listeners
+        for listener in own + listeners_to_all:
             try:
                 listener(event)
             except Exception:

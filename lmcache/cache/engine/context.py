@@ -12,6 +12,8 @@ from lmcache.cache.policy import LmCachePolicy
 
 T = TypeVar("T")
 
+LONGEST_LABEL = 500
+
 
 @dataclass
 class OuterCall:
@@ -35,6 +37,7 @@ class CallContext(NamedTuple):
     sample: int | None = None
     role: str | None = None
     outer: tuple[OuterCall, ...] = ()
+    label: str | None = None
 
 
 call_context = ContextVar("lmcache_call_context", default=CallContext())  # noqa: B039
@@ -52,18 +55,28 @@ def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
 
 @contextmanager
 def scope(
-    *, policy: LmCachePolicy | str | None = None, sample: int | None = None, role: str | None = None
+    *,
+    policy: LmCachePolicy | str | None = None,
+    sample: int | None = None,
+    role: str | None = None,
+    label: str | int | None = None,
 ) -> Iterator[None]:
-    """Sets the policy, sample or role of the cached calls in this block that name none."""
+    """Sets the policy, sample or role of the cached calls in this block that name none.
+
+    `label` says what they are about, such as a problem's id. It is recorded, and not keyed.
+    """
     if sample is not None and (type(sample) is not int or sample < 0):
         raise ValueError(f"sample is {sample!r}; give a whole number from 0 up")
     if role is not None and not isinstance(role, str):
         raise ValueError(f"role is {role!r}; give its name as text")
+    if label is not None and (not isinstance(label, str | int) or len(str(label)) > LONGEST_LABEL):
+        raise ValueError(f"a label is text or a number, of {LONGEST_LABEL} characters at most")
     around = call_context.get()
     inside = around._replace(
         policy=around.policy if policy is None else LmCachePolicy(policy),
         sample=around.sample if sample is None else sample,
         role=around.role if role is None else role,
+        label=around.label if label is None else str(label),
     )
     with setting(call_context, inside):
         yield

@@ -21,7 +21,7 @@ def is_handled() -> bool:
 def controls() -> dict[str, str]:
     """The enclosing scopes, by the names that they have in `x-lmcache-` headers."""
     context = call_context.get()
-    chosen: dict[str, object] = {"role": context.role}
+    chosen: dict[str, object] = {"role": context.role, "label": context.label}
     if not context.outer:
         chosen |= {"policy": context.policy, "sample": context.sample}
     return {name: str(value) for name, value in chosen.items() if value is not None}

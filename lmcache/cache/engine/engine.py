@@ -5,15 +5,18 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
 from lmcache.cache.backend import backend_of
+from lmcache.cache.engine.age_order import AgeOrder
 from lmcache.cache.engine.context import CallContext, call_context
 from lmcache.cache.engine.events import Listener
 from lmcache.cache.engine.in_flight import InFlight
 from lmcache.cache.engine.ledger import Ledger
+from lmcache.cache.engine.order import CallOrder
 from lmcache.cache.engine.question import Meter, Question
 from lmcache.cache.engine.samples import RepeatCounter, numbering_of
 from lmcache.cache.keys.key import LmCacheKey, finish_key
 from lmcache.cache.merging.limiter import Limiter
 from lmcache.cache.policy import CACHE_ONLY, NEVER, READ_WRITE, REFRESH, WRITES, LmCachePolicy
+from lmcache.cache.report import Report
 from lmcache.cache.store import LmCacheStore
 
 OnError = Literal["warn", "raise"]
@@ -40,6 +43,7 @@ class Engine:
     ledger: Ledger = field(default_factory=Ledger)
     listeners: list[Listener] = field(default_factory=list)
     in_flight: InFlight = field(default_factory=InFlight)
+    order: CallOrder | None = None
 
     def __post_init__(self) -> None:
         if self.on_error not in ("warn", "raise"):
@@ -50,6 +54,12 @@ class Engine:
             raise ValueError(f"namespace is {self.namespace!r}; give it as text")
         self.backend = backend_of(self.store)
         self.counter = RepeatCounter() if self.repeats == "distinct" else None
+        if self.counter and not self.order:
+            self.order = AgeOrder()
+
+    def report(self) -> Report:
+        report = self.ledger.report(self.backend.location, self.policy)
+        return self.order.annotated(report) if self.order else report
 
     def policy_in(self, context: CallContext, asked: LmCachePolicy | str | None) -> LmCachePolicy:
         policy = (context.policy or self.policy) if asked is None else LmCachePolicy(asked)

@@ -26,8 +26,15 @@ class CallEvent:
     saved: Cost
     key: LmCacheKey | None = None
     sample: int = 0
+    label: str | None = None
+    series: LmCacheKey | None = None  # Where repeats are distinct: the key of the first.
+    repeat: int = 0
+    is_nested: bool = False  # It is made inside the provider of another call.
+    arrival: object = None  # What the engine's order has noted about it.
+    may_be_swapped: bool = False  # As a repeat, it may have got a concurrent caller's sample.
     reason: str | None = None  # Why it was bypassed, or its answer was not stored.
     entry: LmCacheEntry | None = None  # The one that it was served from, or made.
+    refused: LmCacheEntry | None = None  # Its answer, if that was not fit to be stored.
     error: BaseException | None = None  # Set if it has no answer.
     was_received: bool = True  # False if its caller had left.
     was_lost: bool = False  # Its request was to be seen through, and had to be given up.

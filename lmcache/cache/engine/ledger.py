@@ -8,11 +8,13 @@ from decimal import Decimal
 from lmcache.cache.engine.events import CallEvent
 from lmcache.cache.errors import CacheMissError
 from lmcache.cache.outcome import CacheStatus
+from lmcache.cache.policy import LmCachePolicy
 from lmcache.cache.report import Report, RoleReport
 from lmcache.lm.cost import Cost
 from lmcache.support.process import LOCK
 
 DEFAULT_ROLE = "default"
+_KEYS_REMEMBERED = 250_000
 _HIT = CacheStatus.HIT
 
 
@@ -40,11 +42,12 @@ class CostSum:
 
 
 class Counts:
-    """One role's counts. They change under LOCK."""
+    """The counts of one role's calls to one model. They change under LOCK."""
 
     def __init__(self) -> None:
         self.hits = self.misses = self.refreshed = self.failed = 0
         self.store_faults = self.expired = self.evicted = self.lost = 0
+        self.repeated = self.may_be_swapped = 0
         self.bypasses: Counter[str] = Counter()
         self.not_stored: Counter[str] = Counter()
         self.spent = CostSum()
@@ -55,6 +58,7 @@ class Counts:
         self.store_faults += event.store_faults
         if event.status is _HIT:
             self.hits += 1
+            self.may_be_swapped += event.may_be_swapped
             return
         self.spent.add(event.spent)
         self.expired += event.found_expired
@@ -81,28 +85,43 @@ class Counts:
 
 
 class Ledger:
-    """The counts of each role."""
+    """The counts of each role and model."""
 
     def __init__(self) -> None:
-        self._counts: dict[str, Counts] = {}
+        self._counts: dict[tuple[str, str], Counts] = {}
+        self._answered: set[int] = set()  # The hashes of the keys whose answer a caller has had.
 
-    def counts(self, role: str | None) -> Counts:
-        name = role or DEFAULT_ROLE
+    def counts(self, role: str | None, model: str = "") -> Counts:
+        name = role or DEFAULT_ROLE, model
         return self._counts.get(name) or self._counts.setdefault(name, Counts())
 
     def count(self, event: CallEvent) -> None:
         with LOCK:
-            self.counts(event.role).add(event)
+            counts = self.counts(event.role, event.question.model)
+            counts.add(event)
+            if event.entry is not None and event.was_received:
+                if (key := hash(event.key)) in self._answered:
+                    counts.repeated += event.status is _HIT
+                elif len(self._answered) < _KEYS_REMEMBERED:
+                    self._answered.add(key)
 
     def count_spending(self, event: CallEvent) -> None:
         """For a call that is counted apart from what it cost."""
         with LOCK:
-            self.counts(event.role).spent.add(event.spent)
+            self.counts(event.role, event.question.model).spent.add(event.spent)
 
-    def report(self) -> Report:
+    def report(self, store: str, policy: LmCachePolicy) -> Report:
+        roles: dict[str, list[Counts]] = {}
+        models: dict[str, list[Counts]] = {}
         with LOCK:
+            for (role, model), counts in self._counts.items():
+                roles.setdefault(role, []).append(counts)
+                models.setdefault(model, []).append(counts)
             return Report(
-                roles={name: _summed([counts]) for name, counts in self._counts.items()},
+                store=store,
+                policy=policy,
+                roles={name: _summed(group) for name, group in roles.items()},
+                models={name: _summed(group) for name, group in models.items() if name},
                 total=_summed(list(self._counts.values())),
             )
 
@@ -119,6 +138,8 @@ def _summed(counts: Sequence[Counts]) -> RoleReport:
         expired=sum(each.expired for each in counts),
         evicted=sum(each.evicted for each in counts),
         lost=sum(each.lost for each in counts),
+        repeated=sum(each.repeated for each in counts),
+        may_be_swapped=sum(each.may_be_swapped for each in counts),
         spent=_cost([each.spent for each in counts]),
         saved=_cost([each.saved for each in counts]),
         unpriced_calls=sum(each.spent.unpriced for each in counts),

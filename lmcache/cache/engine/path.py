@@ -10,7 +10,7 @@ from lmcache.cache.engine.call import Call
 from lmcache.cache.engine.question import Reply, Route
 from lmcache.cache.engine.relay import Relay
 from lmcache.cache.outcome import Cached, CacheOutcome
-from lmcache.cache.policy import CACHE_ONLY, READ_WRITE, READS, WRITES
+from lmcache.cache.policy import CACHE_ONLY, READ_WRITE, READS, REFRESH, WRITES
 from lmcache.support.waiting import STEPS_PER_MISS, pacer, wait
 
 
@@ -25,21 +25,29 @@ class Sender(Protocol):
 
 async def run_call(call: Call, sender: Sender) -> Cached[Any] | Relay:
     """The call's result, or for a stream that has gone live, the relay that brings it."""
-    event = call.event
+    event, order = call.event, call.engine.order
     try:
+        if order and order.replay:
+            return await reading.replayed(call, order.replay, sender.route(call))
         is_read = call.is_looked_up and event.key is not None and event.policy in READS
         if is_read:
             await pacer.take(1)
             if entry := reading.at_hand(call) or await reading.read(call):
+                if turn := call.turn(entry):
+                    await turn
                 return reading.hit(call, entry)
         if event.policy is CACHE_ONLY:
             raise await reading.offline_miss(call)
         route = sender.route(call)
         paying.relieve_outer_calls(call)
+        if order:
+            await order.going_live(event, event.policy is REFRESH or call.rejected is not None)
         if is_read and event.policy is READ_WRITE:
             await pacer.take(STEPS_PER_MISS)
             if entry := await reading.merge(call, route):
                 await _let_go(call)
+                if turn := call.turn():
+                    await turn
                 return reading.hit(call, entry, was_merged=True)
         await paying.admit(call)
     except BaseException as error:
@@ -78,6 +86,8 @@ async def _go_live(call: Call, sender: Sender) -> Cached[Any]:
         raise
     finally:
         await _let_go(call)
+        if isinstance(event.error, Exception | None) and (turn := call.turn()):
+            await turn
 
 
 async def _let_go(call: Call) -> None:

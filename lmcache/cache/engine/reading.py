@@ -5,16 +5,19 @@ from functools import partial
 from typing import Any
 
 from lmcache.cache.engine import unwritten
+from lmcache.cache.engine.age_order import last_hit
 from lmcache.cache.engine.call import Call
 from lmcache.cache.engine.faults import log_fault, store_failed
+from lmcache.cache.engine.order import Replay
 from lmcache.cache.engine.question import Route
 from lmcache.cache.engine.samples import collapses
 from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.errors import CacheMissError, DamagedEntryError, NewerEntryError, describe
-from lmcache.cache.explain.miss import miss_message
+from lmcache.cache.explain.miss import miss_message, nearest_in
 from lmcache.cache.merging.merge import Merge
 from lmcache.cache.outcome import Cached, CacheOutcome, CacheStatus
 from lmcache.cache.policy import READ_WRITE
+from lmcache.support.waiting import pacer
 
 _HIT = CacheStatus.HIT
 
@@ -90,6 +93,26 @@ async def merge(call: Call, route: Route) -> LmCacheEntry | None:
     ).entry()
 
 
+async def replayed(call: Call, replay: Replay, route: Route) -> Cached[Any]:
+    """Ends the call as it ended in the run that is replayed, and in its turn."""
+    await pacer.take(1)
+    try:
+        entry = await replay.entry_for(
+            call.event,
+            route,
+            lambda store: nearest_in(store, call.question, call.namespace, call.event.sample),
+        )
+    except Exception:
+        if turn := call.turn():
+            await turn
+        raise
+    if turn := call.turn(entry):
+        await turn
+    if call.event.refused:
+        call.give_sample_back()
+    return hit(call, entry)
+
+
 def hit(call: Call, entry: LmCacheEntry, was_merged: bool = False) -> Cached[Any]:
     """Ends the call with a stored answer."""
     event, backend = call.event, call.engine.backend
@@ -97,6 +120,7 @@ def hit(call: Call, entry: LmCacheEntry, was_merged: bool = False) -> Cached[Any
     assert key
     event.status, event.entry, event.saved = _HIT, entry, entry.cost
     call.keeps_sample = True
+    last_hit.set(entry.created_at)
     if event.policy is READ_WRITE:
         backend.count_hit(key)
     if call.may_collapse and (was_merged or _recurs(call, key)):

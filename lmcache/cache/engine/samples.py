@@ -1,11 +1,11 @@
 """Sample numbers, which give identical requests separate answers. See specs/keys.md."""
 
-import heapq
 import logging
 import os
 import struct
 import weakref
-from collections.abc import Hashable, Iterator
+from bisect import bisect_left, insort
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, NamedTuple
 
@@ -58,7 +58,7 @@ class RepeatCounter:
 
     def __init__(self) -> None:
         self._next: dict[str, int] = {}
-        self._given_back: dict[str, list[int]] = {}
+        self._free: dict[str, list[int]] = {}  # Those given back or passed over, in order.
         self._changes: IO[bytes] | None = None
         self._read_to = 0
         with LOCK:
@@ -68,9 +68,14 @@ class RepeatCounter:
         with LOCK, self._up_to_date():
             return self._lowest_free(series)
 
-    def take(self, series: str) -> int:
+    def take(self, series: str, preferred: Iterable[int] = ()) -> int:
+        """The first of `preferred` that is free, or else the lowest."""
         with LOCK, self._up_to_date():
-            number = self._lowest_free(series)
+            for number in preferred:
+                if self._is_free(series, number):
+                    break
+            else:
+                number = self._lowest_free(series)
             self._change(True, series, number)
             return number
 
@@ -78,8 +83,13 @@ class RepeatCounter:
         with LOCK, self._up_to_date():
             self._change(False, series, number)
 
+    def _is_free(self, series: str, number: int) -> bool:
+        free = self._free.get(series, [])
+        place = bisect_left(free, number)
+        return number >= self._next.get(series, 0) or free[place : place + 1] == [number]
+
     def _lowest_free(self, series: str) -> int:
-        free = self._given_back.get(series)
+        free = self._free.get(series)
         return free[0] if free else self._next.get(series, 0)
 
     def _change(self, is_taken: bool, series: str, number: int) -> None:
@@ -90,11 +100,13 @@ class RepeatCounter:
 
     def _apply(self, is_taken: bool, series: str, number: int) -> None:
         if not is_taken:
-            heapq.heappush(self._given_back.setdefault(series, []), number)
-        elif free := self._given_back.get(series):
-            heapq.heappop(free)
-        else:
+            insort(self._free.setdefault(series, []), number)
+        elif number >= (first_unused := self._next.get(series, 0)):
+            if number > first_unused:
+                self._free.setdefault(series, []).extend(range(first_unused, number))
             self._next[series] = number + 1
+        else:
+            del self._free[series][bisect_left(self._free[series], number)]
 
     @contextmanager
     def _up_to_date(self) -> Iterator[None]:

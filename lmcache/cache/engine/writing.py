@@ -46,6 +46,8 @@ async def store(call: Call, reply: Reply, bill: Paid) -> Answer | None:
         return answer
     event.reason = reply.objection or _objection(call, answer, reply)
     if event.reason:
+        if event.policy in WRITES and not call.question.why_unstorable(answer):
+            event.refused = _entry(call, event.key, answer, reply, bill)
         return answer
     event.entry = entry = _entry(call, event.key, answer, reply, bill)
     try:

@@ -26,7 +26,7 @@ async def miss_message(
 ) -> str:
     """`known_cause` is set where an entry was found and could not be used, or had no key."""
     asker = f'role "{role}"' if role else f'model "{question.model}"'
-    cause = known_cause or await _cause(store, question, namespace, sample, masks)
+    cause = known_cause or await nearest_in(store, question, namespace, sample, masks)
     # The variable is the remedy only where it is the cause: an argument would still beat it.
     policy = "LMCACHE_POLICY=" if os.environ.get("LMCACHE_POLICY") else "the policy "
     lines = [f"no cached answer for {printable(asker)} (policy cache-only)", cause]
@@ -35,9 +35,10 @@ async def miss_message(
     return "\n".join(lines)
 
 
-async def _cause(
-    store: LmCacheStore, question: Question, namespace: str, sample: int, masks: Masks
+async def nearest_in(
+    store: LmCacheStore, question: Question, namespace: str, sample: int, masks: Masks = NO_MASKS
 ) -> str:
+    """How the nearest entry differs from the question, or why that cannot be said."""
     if not isinstance(store, ManagedStore):
         return (
             f"a {type(store).__name__} cannot be searched for the nearest entry; "

@@ -11,9 +11,11 @@ from lmcache.http.transport import CachingTransport  # First: it names a missing
 
 # isort: split
 from lmcache.http.capturing.catcher import Catcher
+from lmcache.http.meter import HttpMeter
 from lmcache.runtime.budget import Budget
 from lmcache.runtime.enclosing import enclosing
 from lmcache.runtime.ending import SigtermWait, finish
+from lmcache.runtime.runs import build_run_engine, end_run
 from lmcache.stores.disk import PathLike
 from lmcache.support.waiting import run_blocking
 from lmcache.wire.prices import Price
@@ -39,6 +41,8 @@ def capture(
     store: LmCacheStore | PathLike | None = None,
     policy: LmCachePolicy | str | None = None,
     *,
+    name: str | None = None,
+    replay: PathLike | None = None,
     on_error: OnError = "warn",
     namespace: str = "",
     repeats: Repeats = "distinct",
@@ -49,19 +53,20 @@ def capture(
     """Caches the model calls that any thread or task of this process makes during the block.
 
     They are caught in httpx2, httpx, requests, aiohttp, botocore and urllib, whenever the client
-    was made. The options are those of `CachingTransport`. Leaving it waits for the calls sent.
+    was made. `name` and `replay` are as for `Runtime`, and the other options as for
+    `CachingTransport`. Leaving it waits for the calls sent.
     """
-    transport = CachingTransport(
+    engine = build_run_engine(
         store,
         policy,
+        name=name,
+        replay=replay,
+        meter=HttpMeter(budget, prices),
         on_error=on_error,
         namespace=namespace,
         repeats=repeats,
-        ignore_headers=ignore_headers,
-        budget=budget,
-        prices=prices,
     )
-    engine = transport._engine
+    transport = CachingTransport._over(engine, ignore_headers)
     catcher = Catcher(transport)
     with catcher, catcher.counting_inner_caches(), enclosing(engine), _seeing_through(engine):
         yield Capture(transport)
@@ -76,6 +81,7 @@ def _seeing_through(engine: Engine) -> Iterator[None]:
     finally:
         try:
             run_blocking(finish(engine))
+            run_blocking(end_run(engine))
         finally:
             engine.in_flight.resume()
             sigterm.remove()

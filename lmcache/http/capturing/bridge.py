@@ -115,6 +115,8 @@ def _reply_for(response: httpx2.Response, upstream: "_Upstream") -> Reply:
 class _ClientError(httpx2.TransportError):
     """Carries a client library's own error through the transport. Its words may hold a secret."""
 
+    upstream: "_Upstream | None" = None  # One that is replayed has only its message.
+
     def __init__(self, error: Exception, upstream: "_Upstream") -> None:
         super().__init__(type(error).__name__)
         self.error = error

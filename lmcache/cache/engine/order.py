@@ -1,0 +1,47 @@
+"""What a run may decide about a call: which repeat it is, and when it gets its answer."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Protocol
+
+from lmcache.cache.engine.events import CallEvent
+from lmcache.cache.engine.question import Route
+from lmcache.cache.entry import LmCacheEntry
+from lmcache.cache.report import Report
+from lmcache.cache.store import LmCacheStore
+
+NearestIn = Callable[[LmCacheStore], Awaitable[str]]
+"""Says how a store's nearest entry differs from the call."""
+
+
+class Replay(Protocol):
+    """Gives calls what they had in an earlier run."""
+
+    async def entry_for(
+        self, event: CallEvent, route: Route, nearest_in: NearestIn
+    ) -> LmCacheEntry:
+        """The very entry. Raises the call's failure, or CacheMissError."""
+
+
+class CallOrder(Protocol):
+    """Keeps concurrent callers from getting each other's answers. It is called from any thread."""
+
+    @property
+    def replay(self) -> Replay | None: ...
+
+    def preferred(self, event: CallEvent, series: str) -> Iterable[int]:
+        """The numbers to try for a repeat, before the lowest that is free."""
+
+    def asked(self, event: CallEvent) -> None:
+        """The call has its key. This is called in the caller's own context."""
+
+    async def going_live(self, event: CallEvent, replaces: bool) -> None:
+        """No stored answer will do. One that is there is about to go, if it `replaces`."""
+
+    def turn(self, event: CallEvent, hit: LmCacheEntry | None) -> Awaitable[None] | None:
+        """What to wait for before the caller gets its result. `hit` is None if that is live."""
+
+    def ended(self, event: CallEvent) -> None:
+        """Hears the call's event, as a listener does."""
+
+    def annotated(self, report: Report) -> Report:
+        """The report, with the run's id and what there is to say about its order."""

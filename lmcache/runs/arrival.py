@@ -1,0 +1,52 @@
+"""What a run notes about a call between its arrival and its end, and which call came before it."""
+
+import sys
+import weakref
+from concurrent.futures import thread
+from contextvars import ContextVar
+from types import FrameType
+
+from lmcache.runs.record import RecordedCall
+
+AFTER_DIGITS = 12
+_POOL_FILE = thread.__file__
+
+
+class Arrival:
+    """A call in progress. Times are in microseconds from the run's start.
+
+    `after` begins the key of the call that its worker had made last, and `mark` is what the
+    worker's next call will have there. A worker is a task with those that it starts, a thread, or
+    one `job` of a thread pool. `recorded` is the call of the followed run that this one is, and
+    `place` its index in that run's order.
+    """
+
+    __slots__ = (
+        *("after", "answered", "asked", "is_blocking", "is_live", "job"),
+        *("key", "mark", "place", "recorded", "run"),
+    )
+
+    def __init__(self, run: str, key: str | None, is_blocking: bool) -> None:
+        self.run, self.key, self.is_blocking = run, key, is_blocking
+        self.job = job = _pool_job() if is_blocking else None
+        last = last_arrival.get()
+        is_same_worker = last is not None and last.run is run and last.job in (None, job)
+        self.after: str | None = last.mark if last and is_same_worker else None
+        self.mark: str | None = key[:AFTER_DIGITS] if key else self.after
+        self.asked = self.answered = 0
+        self.is_live = False
+        self.recorded: RecordedCall | None = None
+        self.place: int | None = None
+
+
+last_arrival: ContextVar[Arrival | None] = ContextVar("lmcache_last_arrival", default=None)
+
+
+def _pool_job() -> "weakref.ref[object] | None":
+    """A pool's thread keeps its context from job to job, and which one gets a job is chance."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if frame.f_code.co_filename == _POOL_FILE and frame.f_code.co_name == "run":
+            return weakref.ref(frame.f_locals["self"])
+        frame = frame.f_back
+    return None

@@ -1,0 +1,1 @@
+"""Following an earlier run: which of its calls each call is, and when its answer may go."""

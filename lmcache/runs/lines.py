@@ -1,0 +1,129 @@
+"""The event that ends a call, as a call of the record."""
+
+from functools import lru_cache
+from json.encoder import encode_basestring_ascii
+from zlib import crc32
+
+from lmcache.cache.engine.events import CallEvent
+from lmcache.cache.engine.relay import CallerTimedOut
+from lmcache.cache.entry import HttpResponse, LmCacheEntry
+from lmcache.lm.cost import Cost
+from lmcache.lm.messages import Text, ToolCall
+from lmcache.runs.arrival import Arrival
+from lmcache.runs.kept import answer_id
+from lmcache.runs.record import CANCELLED, NO_COST, Figures, Line, RecordedCall
+from lmcache.support import jsontext
+from lmcache.wire.apis import apis_at
+from lmcache.wire.secrets import scrub
+
+_FREE = Cost.zero
+
+
+def error_kind(event: CallEvent) -> str | None:
+    error = event.error
+    if not event.was_received or isinstance(error, CallerTimedOut):
+        return CANCELLED
+    if error is None:
+        return None
+    return type(error).__name__ if isinstance(error, Exception) else CANCELLED
+
+
+def recorded(
+    event: CallEvent, arrival: Arrival, entry: LmCacheEntry | None, by: str
+) -> RecordedCall:
+    """`entry` is the call's answer or failure, wherever that is kept."""
+    error, known = error_kind(event), arrival.recorded
+    answer = said = None
+    if entry is not None:
+        answer = answer_id(entry)
+        if known and known.answer == answer:
+            said = known.said
+        elif not error:
+            said = what_it_says(entry)
+    elif known and error and known.error == error:  # A failure that was replayed.
+        answer = known.answer
+    return RecordedCall(
+        status="failed" if error else event.status.value,
+        key=event.key,
+        asked_as=None if arrival.key == event.key else arrival.key,
+        reason=event.reason and _scrubbed(event.reason),
+        error=error,
+        answer=answer,
+        said=said,
+        role=event.role,
+        model=event.question.model,
+        label=event.label,
+        repeat=event.repeat,
+        series=event.series if event.repeat else None,
+        after=arrival.after,
+        is_nested=event.is_nested,
+        was_stored=event.entry is not None and not (error or event.refused),
+        by=by,
+        asked=arrival.asked / 1e6,
+        answered=arrival.answered / 1e6,
+        paid=_figures(event.spent),
+        spared=_figures(event.saved),
+    )
+
+
+def hit_line(event: CallEvent, arrival: Arrival, entry: LmCacheEntry, answer: str, by: str) -> Line:
+    """The line of `recorded` for a plain hit, in a third of the time."""
+    known, spared = arrival.recorded, _figures(event.saved)
+    said = known.said if known and known.answer == answer else what_it_says(entry)
+    calls, inputs, outputs, seconds, usd = spared
+    price = "null" if usd is None else f'"{usd}"'
+    more = f',"after":"{arrival.after}"' if arrival.after else ""
+    if event.label is not None:
+        more += f',"label":{_quoted(event.label)}'
+    if event.repeat:
+        more += f',"repeat":{event.repeat},"series":"{event.series!s}"'
+    text = (
+        f'{{"status":"hit","key":"{event.key!s}","answer":"{answer}","said":{said or 0},'
+        f"{_asker(event.role, event.question.model, by)}{more},"
+        f'"asked":{arrival.asked}e-6,"answered":{arrival.answered}e-6,'
+        f'"spared":[{calls},{inputs},{outputs},{seconds:f},{price}]}}\n'
+    )
+    return Line(text.encode(), "hit", NO_COST, spared)
+
+
+@lru_cache(maxsize=256)
+def _asker(role: str | None, model: str, by: str) -> str:
+    named = {"role": role, "model": model, "by": by or None}
+    return ",".join(f'"{name}":{_quoted(text)}' for name, text in named.items() if text is not None)
+
+
+_quoted = encode_basestring_ascii
+_scrubbed = lru_cache(maxsize=64)(scrub)
+
+
+def _figures(cost: Cost) -> Figures:
+    if cost is _FREE():
+        return NO_COST
+    fields = cost.__dict__  # Every hit comes here, and a model's attributes are slow to read.
+    usd = fields["usd"]
+    return (
+        fields["llm_calls"],
+        fields["input_tokens"],
+        fields["output_tokens"],
+        fields["seconds"],
+        None if usd is None else f"{usd:f}",
+    )
+
+
+def what_it_says(entry: LmCacheEntry) -> int:
+    """A checksum of the answer's text and tool calls, without its ids, reasoning or usage."""
+    response = entry.response
+    if type(response) is HttpResponse:
+        readings = (api.answers(response.body) for api in apis_at("POST", entry.fingerprint))
+        turns = next(filter(None, readings), None)
+        parts = (part for turn in turns or () for part in turn.parts if part.kind != "reasoning")
+        text = "".join(part.name + part.text for part in parts) if turns else response.body
+    elif isinstance(content := response.__dict__["assistant"].__dict__["content"], str):
+        text = content
+    else:
+        text = "".join(
+            part.text if isinstance(part, Text) else f"{part.name}{jsontext.dump(part.arguments)!r}"
+            for part in content
+            if isinstance(part, Text | ToolCall)
+        )
+    return crc32(text.encode("utf-8", "surrogatepass"))
