@@ -77,6 +77,30 @@ def test_a_second_signal_stops_a_run_while_its_calls_still_hang(server, number):
         assert process.wait(15) == -number
 
 
+@pytest.mark.parametrize("where", ["main", "child"])
+def test_a_program_with_no_run_waits_at_its_exit_for_a_call_that_it_left(server, release, where):
+    code = """
+        import multiprocessing, httpx2
+        from lmcache.http import CachingTransport
+
+        def main():
+            client = httpx2.Client(transport=CachingTransport("c.sqlite"))
+            try:
+                client.post(sys.argv[1], json={"model": "m", "messages": []}, timeout=0.2)
+            except httpx2.ReadTimeout:
+                pass
+
+        child = multiprocessing.get_context("fork").Process(target=main)
+        (child.start(), child.join()) if sys.argv[2] == "child" else main()
+    """
+    command = python_command(code, server.url + CHAT, where)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        said = process.stderr.readline()
+        release.set()
+        assert "waiting for 1 call" in said and process.wait(PATIENCE) == 0
+    assert stored() == len(server.requests) == 1
+
+
 def test_a_stopped_proxy_answers_and_stores_the_calls_in_flight(server, release):
     with (
         serving("--upstream", f"up={server.url}", "--store", "c.sqlite") as (process, client),

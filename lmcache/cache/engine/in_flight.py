@@ -2,6 +2,7 @@
 
 import atexit
 import logging
+import sys
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
@@ -108,10 +109,10 @@ async def wait_for(calls: Callable[[], Iterable[Lease]], seconds: float = float(
         raise
 
 
-def end_process(seconds: float | None = None) -> None:
+def end_process() -> None:
     """Stores what can still be stored, says what is lost, and leaves no claim behind."""
     with suppress(KeyboardInterrupt):
-        run_blocking(wait_for(lambda: _unattended, EXIT_SECONDS if seconds is None else seconds))
+        run_blocking(wait_for(lambda: _unattended, EXIT_SECONDS))
     with LOCK:
         left = [each for each in _unattended if each.is_awaited]
         giving_up = list(_unattended.values())
@@ -127,10 +128,15 @@ def end_process(seconds: float | None = None) -> None:
 
 
 def _register_exit() -> None:
-    global _is_registered
-    if not _is_registered:
-        _is_registered = True
+    global _registered_in
+    if _registered_in == process_id():
+        return
+    if not _registered_in:  # A forked child inherits it.
         atexit.register(end_process)
+    _registered_in = process_id()
+    # A multiprocessing child runs no atexit handlers. It runs these, the stores' last.
+    if helpers := sys.modules.get("multiprocessing.util"):
+        helpers.Finalize(None, end_process, exitpriority=1)
 
 
-_is_registered = False
+_registered_in = ""
