@@ -21,6 +21,7 @@ _EXPECTED = {
     "policy": f"use one of {', '.join(LmCachePolicy)}",
     "enabled": "use true or false",
     "ttl_days": 'use a number of days, 0 for the store\'s default, or "never"',
+    "cache_paths": 'use a list of paths, such as ["/v1/audio/transcriptions"]',
 }
 
 
@@ -28,6 +29,11 @@ def _not_a_flag(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("not a number")
     return value
+
+
+def _split_at_commas(value: object) -> object:
+    """A variable cannot hold a list."""
+    return [each.strip() for each in value.split(",")] if isinstance(value, str) else value
 
 
 class _Layer(Value):
@@ -42,6 +48,7 @@ class _Layer(Value):
         | Annotated[float, Field(ge=0, le=1e6, allow_inf_nan=False), BeforeValidator(_not_a_flag)]
         | None
     ) = None
+    cache_paths: Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)] | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,7 @@ class Settings:
     store: str | None
     store_base: Path  # What a relative `store` starts from.
     ttl_days: float | Literal["never"] | None
+    cache_paths: tuple[str, ...]
 
 
 def load_settings(
@@ -89,6 +97,7 @@ def load_settings(
         store=first("store"),
         store_base=path.parent if path and not environment.store else Path.cwd(),
         ttl_days=first("ttl_days"),
+        cache_paths=first("cache_paths") or (),
     )
 
 

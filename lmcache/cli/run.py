@@ -9,7 +9,13 @@ import typer
 
 from lmcache.cli.options import StoreOption
 from lmcache.cli.run_refusals import say
-from lmcache.cli.serve import IgnoreHeaderOption, NamespaceOption, PolicyOption, RepeatsOption
+from lmcache.cli.serve import (
+    CachePathOption,
+    IgnoreHeaderOption,
+    NamespaceOption,
+    PolicyOption,
+    RepeatsOption,
+)
 
 if TYPE_CHECKING:
     from lmcache.cache.report import Report
@@ -52,6 +58,7 @@ def run(
     repeats: RepeatsOption = "distinct",
     namespace: NamespaceOption = "",
     ignore_header: IgnoreHeaderOption = None,
+    cache_path: CachePathOption = None,
 ) -> None:
     """Run a program in any language with its model calls cached, and say what they cost."""
     from lmcache.cli.run_servers import RunServers  # First: it names a missing extra.
@@ -79,11 +86,12 @@ def run(
         namespace=namespace,
         repeats=repeats,
     )
-    transport = CachingTransport._over(engine, ignore_header or ())
+    transport = CachingTransport._over(engine, ignore_header or (), cache_paths=cache_path)
     # For a program that uses lmcache itself.
     inherited = {"LMCACHE_POLICY": engine.policy.value} if policy or replay else {}
     inherited |= {"LMCACHE_ENABLED": "false"} if no_cache else {}
     inherited |= {"LMCACHE_STORE": _from_any_folder(store)} if store else {}
+    inherited |= {"LMCACHE_CACHE_PATHS": ",".join(cache_path)} if cache_path else {}
     logging.basicConfig(format="%(name)s: %(message)s")  # Among the command's own output.
     with RunServers(transport, os.environ | inherited) as servers:
         try:

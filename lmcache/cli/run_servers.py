@@ -32,7 +32,7 @@ class RunServers:
         self._given = environment
         self._engine = transport._engine
         self._is_offline = self._engine.forced is CACHE_ONLY
-        self._targets = targets_in(environment)
+        self._targets = targets_in(environment, transport._cache_paths)
         self._unhooked: set[str] = set()
         self._proxy = Proxy(
             transport,

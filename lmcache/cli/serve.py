@@ -32,6 +32,10 @@ IgnoreHeaderOption = Annotated[
         "--ignore-header", metavar="NAME", help="Leave this header out of the key. Repeatable."
     ),
 ]
+CachePathOption = Annotated[
+    list[str] | None,
+    typer.Option("--cache-path", metavar="PATH", help="Also cache POSTs to this path. Repeatable."),
+]
 
 
 def serve(
@@ -52,6 +56,7 @@ def serve(
     repeats: RepeatsOption = "same",
     namespace: NamespaceOption = "",
     ignore_header: IgnoreHeaderOption = None,
+    cache_path: CachePathOption = None,
 ) -> None:
     """Run a caching proxy on this machine, for clients in any language."""
     from lmcache.http.proxy.server import (
@@ -65,7 +70,12 @@ def serve(
 
     upstreams = parse_upstreams(upstream or ())
     transport = CachingTransport(
-        store, policy, namespace=namespace, repeats=repeats, ignore_headers=ignore_header or ()
+        store,
+        policy,
+        namespace=namespace,
+        repeats=repeats,
+        ignore_headers=ignore_header or (),
+        cache_paths=cache_path,
     )
     received: list[int] = []
 

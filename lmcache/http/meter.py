@@ -9,8 +9,10 @@ from lmcache.runtime.meter import BudgetMeter
 class HttpMeter(BudgetMeter):
     async def reserve(self, question: Question, role: str | None) -> Reservation | None:
         if isinstance(question, HttpQuestion):
-            if question.api is None:
-                may_cost = question.request.method == "POST"  # Though it cannot be counted.
+            billing = question.api.billing if question.api else "unknown"
+            if billing != "tokens":
+                # Though it cannot be counted.
+                may_cost = billing == "unknown" and question.request.method == "POST"
                 if may_cost and (refusal := self._allowance.refusal()):
                     raise refusal
                 return None

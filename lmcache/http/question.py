@@ -13,7 +13,7 @@ from lmcache.cache.keys.key import KeyDraft, draft_for_json
 from lmcache.cache.keys.record import Record
 from lmcache.cache.keys.redaction import redact, why_unstorable
 from lmcache.cache.limits import MAX_REQUEST_BYTES
-from lmcache.cache.policy import LmCachePolicy
+from lmcache.cache.policy import READ_ONLY, READ_WRITE, REFRESH, LmCachePolicy
 from lmcache.http.credentials import accounts_of, secrets_of
 from lmcache.http.echoes import restore_echoes
 from lmcache.http.envelope import address_of, keyed_headers, shown_headers
@@ -52,6 +52,9 @@ class HttpQuestion:
         is_named = cache_paths and cache_paths.is_at(request.method, self.fingerprint)
         self._named = cache_paths if is_named else None
         self.api = next(iter(apis_at(request.method, self.fingerprint)), self._named)
+        if self.api and request.method == "GET":
+            is_ours = self.api.is_from(request.headers.get("user-agent", ""), self.fingerprint)
+            self.api = self.api if is_ours else None
         self.body: Json = {}
         self.bypass: str | None = NOT_A_CALL
         self.model = ""
@@ -100,6 +103,13 @@ class HttpQuestion:
         self.max_output_tokens = api.max_output_tokens(body)
         self.bypass = api.bypass(request)
         self.uncountable = api.uncountable(request)
+
+    def record_for_offline(self, policy: LmCachePolicy) -> None:
+        """Keeps the call live under `policy`, unless that is `cache-only`."""
+        if policy is READ_WRITE:
+            self.policy = REFRESH
+        elif policy is READ_ONLY:
+            self.bypass = "served only offline"
 
     def _recognised(self, content: bytes) -> Api | None:
         """Sets `body` if the request is a call, and otherwise `bypass`."""

@@ -30,6 +30,15 @@ def refusal(code: int, kind: str, message: str, **more: str) -> httpx2.Response:
     return httpx2.Response(code, headers=headers, content=body, extensions={REFUSAL: message})
 
 
+def as_read_by(request: httpx2.Request, refused: httpx2.Response) -> httpx2.Response:
+    """AWS's clients look for an error's words at the top of its body, and nowhere else."""
+    if "amz-sdk-invocation-id" not in request.headers:
+        return refused
+    error = refused.json()["error"]
+    body = {"error": error, "message": error["message"], "code": error["type"]}
+    return httpx2.Response(refused.status_code, json=body, extensions=refused.extensions)
+
+
 def marked(
     response: httpx2.Response, status: CacheStatus, key: str | None, reason: str | None = None
 ) -> httpx2.Response:

@@ -107,7 +107,8 @@ class HttpSender:
         if self._question.api:
             accepted = request.headers.get_list("accept-encoding", split_commas=True)
             codings = [coding for coding in accepted if coding in _CODINGS_WE_READ]
-            headers["accept-encoding"] = ", ".join(codings) or "identity"
+            if "accept-encoding" not in headers.get("authorization", ""):  # Unless it is signed.
+                headers["accept-encoding"] = ", ".join(codings) or "identity"
             if UPSTREAM not in extensions and is_loopback(request.url.host):
                 headers.update(call.dispatch.loopback_headers)
             if call.hand_over and not self._question.streams and self._timeouts.get("read"):

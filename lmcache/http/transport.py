@@ -20,18 +20,21 @@ from lmcache.cache.engine.relay import CallerTimedOut, Relay
 from lmcache.cache.errors import CacheMissError, LmCacheFailure
 from lmcache.cache.policy import CACHE_ONLY, NEVER, LmCachePolicy
 from lmcache.cache.report import Report
+from lmcache.cache.settings import load_settings
 from lmcache.cache.store import LmCacheStore
 from lmcache.http.batches import by_item
 from lmcache.http.links import UPSTREAM, AsyncLink, BlockingLink, Link
 from lmcache.http.live_body import LiveBody
 from lmcache.http.meter import HttpMeter
 from lmcache.http.question import HttpQuestion
-from lmcache.http.replies import marked, refusal, replay
+from lmcache.http.replies import as_read_by, marked, refusal, replay
 from lmcache.http.sender import HttpSender, StatusError
 from lmcache.runtime.budget import Budget, BudgetExceededError
 from lmcache.runtime.building import build_engine
 from lmcache.stores.disk import PathLike
 from lmcache.support.waiting import run_blocking
+from lmcache.wire.apis.named_paths import NamedPaths
+from lmcache.wire.bodies import BodyTooLargeError
 from lmcache.wire.prices import Price
 
 _VIA = re.compile(r"1\.1 lmcache(?: \(sample ([0-9]{1,60})\))?")
@@ -42,8 +45,9 @@ Inner = httpx2.BaseTransport | httpx2.AsyncBaseTransport
 class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     """Caches the model calls of an httpx2 client, sync or async, and passes on all others.
 
-    `store` and `policy` default to the settings. `ignore_headers` are left out of the key, and
-    `transport` carries the live calls, where httpx2's defaults will not do.
+    `store` and `policy` default to the settings, as do `cache_paths`, which name other POSTs to
+    cache. `ignore_headers` are left out of the key, and `transport` carries the live calls, where
+    httpx2's defaults will not do.
     """
 
     def __init__(
@@ -55,6 +59,7 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         namespace: str = "",
         repeats: Repeats = "same",
         ignore_headers: Iterable[str] = (),
+        cache_paths: Iterable[str] | None = None,
         budget: Budget | None = None,
         prices: Mapping[str, Price] | None = None,
         transport: Inner | None = None,
@@ -67,24 +72,37 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
             namespace=namespace,
             repeats=repeats,
         )
-        self._set_up(engine, ignore_headers, transport)
+        self._set_up(engine, ignore_headers, transport, cache_paths)
 
     @classmethod
     def _over(
-        cls, engine: Engine, ignore_headers: Iterable[str] = (), transport: Inner | None = None
+        cls,
+        engine: Engine,
+        ignore_headers: Iterable[str] = (),
+        transport: Inner | None = None,
+        cache_paths: Iterable[str] | None = None,
     ) -> Self:
         """For lmcache's own callers, which have read the settings and made the engine."""
         made = cls.__new__(cls)
-        made._set_up(engine, ignore_headers, transport)
+        made._set_up(engine, ignore_headers, transport, cache_paths)
         return made
 
-    def _set_up(self, engine: Engine, ignore_headers: Iterable[str], inner: Inner | None) -> None:
+    def _set_up(
+        self,
+        engine: Engine,
+        ignore_headers: Iterable[str],
+        inner: Inner | None,
+        cache_paths: Iterable[str] | None,
+    ) -> None:
         if not isinstance(inner, Inner | None):
             raise TypeError(f"transport is a {type(inner).__name__}; give an httpx2 transport")
         if isinstance(ignore_headers, str):
             raise TypeError(f"ignore_headers is one string; give a list: [{ignore_headers!r}]")
         self._engine = engine
         self._ignored_headers = frozenset(name.strip().lower() for name in ignore_headers)
+        self._cache_paths = NamedPaths(
+            load_settings().cache_paths if cache_paths is None else cache_paths
+        )
         self._blocking = BlockingLink(inner)
         self._async = AsyncLink(inner)
 
@@ -115,14 +133,19 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
                 "CachingTransport goes in a client of httpx2, not of httpx; use an httpx2 client, "
                 "or put the code inside `with lmcache.http.capture():`"
             )
-        question = HttpQuestion(request, self._ignored_headers)
+        question = HttpQuestion(request, self._ignored_headers, self._cache_paths)
         try:
             question.read_controls()
         except ValueError as error:
             return refusal(400, "invalid_request_error", str(error))
         if question.api:  # Any other body, such as an upload, streams through unread.
-            question.read_body(await link.read(request))
+            try:
+                question.read_body(await link.read(request))
+            except BodyTooLargeError as error:
+                return refusal(413, "request_too_large", str(error))
         _defer_to_an_earlier_cache(question)
+        if question.api and not question.api.is_served_live:
+            question.record_for_offline(self._engine.policy_in(call_context.get(), question.policy))
         role, label = question.role, question.label
         with scope(role=role, label=label) if role or label else nullcontext():
             call = Call(self._engine, question, question.policy)
@@ -141,7 +164,9 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         except CallerTimedOut:
             raise httpx2.ReadTimeout("timed out", request=request) from None
         except (CacheMissError, LmCacheFailure, BudgetExceededError) as error:
-            return marked(self._refusal(error, question), event.status, event.key)
+            return marked(
+                as_read_by(request, self._refusal(error, question)), event.status, event.key
+            )
         if isinstance(result, Relay):
             response = sender.carrying(LiveBody(result, sender))
         elif result.value is not sender.answer:  # A hit, or another caller's answer came first.

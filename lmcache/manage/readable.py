@@ -1,11 +1,10 @@
 """An entry's conversation and answer for people to read, whichever API it was made for."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
 from lmcache.cache.entry import HttpResponse, LmCacheEntry
-from lmcache.cache.keys.record import DIGESTS_ONLY, api_of_record, fields_of
+from lmcache.cache.keys.record import DIGESTS_ONLY, api_of_record, fields_of, is_http
 from lmcache.lm.value import to_data
 from lmcache.wire.apis import apis_at
 from lmcache.wire.bodies import CHARSET_HEADER
@@ -19,6 +18,8 @@ def conversation(entry: LmCacheEntry) -> list[Turn]:
         return []
     if api := api_of_record(entry.request):
         return list(api.conversation(entry.request["body"]))
+    if is_http(entry.request):  # A call that `cache_paths` names.
+        return [turn("user", [Piece("text", dict(entry.request), "body")])]
     messages = as_objects(entry.request.get("messages"))
     return [turn(message.get("role"), _neutral_pieces(message)) for message in messages]
 
@@ -30,7 +31,11 @@ def answers(entry: LmCacheEntry) -> list[Turn]:
         return [turn("assistant", _neutral_pieces(to_data(response.assistant)))]
     # Where the request was not kept, the API is told by the endpoint alone.
     known = entry.request and api_of_record(entry.request)
-    apis = [known] if known else apis_at("POST", entry.fingerprint)
+    apis = (
+        [known]
+        if known
+        else apis_at("POST", entry.fingerprint) or apis_at("GET", entry.fingerprint)
+    )
     whole = Part("text", response.body)
     if CHARSET_HEADER in response.headers:
         kind = response.headers.get("content-type", "binary")
@@ -47,7 +52,8 @@ def options(entry: LmCacheEntry) -> dict[str, Any]:
     told = (api.turns_field, *api.system_fields) if api else ("messages",)
     usual = {"method": "POST", "url": entry.fingerprint, "sample": 0}
     rest: dict[str, Any] = {}
-    for name, item in {**entry.request, **fields_of(entry.request)}.items():
+    fields = fields_of(entry.request) if api else {}
+    for name, item in {**entry.request, **fields}.items():
         if name in ("model", "continuation", "body", *told) or usual.get(name, ...) == item:
             continue
         if isinstance(item, dict):
@@ -58,12 +64,8 @@ def options(entry: LmCacheEntry) -> dict[str, Any]:
 
 
 def prompt(entry: LmCacheEntry) -> str:
-    """The last thing that the model was told, as text. For a call with no turns, its body."""
-    if turns := conversation(entry):
-        return text_of(turns[-1])
-    request = entry.request or {}
-    body = None if DIGESTS_ONLY in request else request.get("body")
-    return json.dumps(body, ensure_ascii=False) if body else ""
+    """The last thing that the model was told, as text."""
+    return next(map(text_of, reversed(conversation(entry))), "")
 
 
 def answer(entry: LmCacheEntry) -> str:

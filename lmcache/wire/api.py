@@ -66,6 +66,10 @@ class Api(ABC):
     def is_at(self, method: str, path: str) -> bool:
         return method == self.method and path.endswith(self.endings) and self.within in path
 
+    def is_from(self, user_agent: str, path: str) -> bool:
+        """False if a request at its path, with no body to tell by, is for some other service."""
+        return True
+
     @abstractmethod
     def is_call(self, body: Json) -> bool:
         """Whether this is its body. Other services may have a path that ends as its own does."""

@@ -87,12 +87,12 @@ def test_offline_nothing_at_all_goes_upstream(server, connect, monkeypatch, sour
             *(ask(client, policy=each) for each in ("read-write", "refresh", "never")),
             client.post(RESPONSES, json={"input": "Hi", "background": True}),
             client.post(CHAT, content=b"{"),
-            client.get("/v1/models"),
+            client.get("/v1/files"),
         ]
     assert {(each.status_code, each.headers["x-should-retry"]) for each in responses} == {
         (412, "false")
     }
-    assert "GET" in responses[-1].text and "/v1/models was not sent" in responses[-1].text
+    assert "GET" in responses[-1].text and "/v1/files was not sent" in responses[-1].text
     assert server.connections == 0
 
 
@@ -158,7 +158,7 @@ async def test_other_requests_pass_through_untouched(server, client):
     server.default = Reply(b"\xff its own", status=207, headers={"x-own": "1"})
     deep = b'{"messages": [], "x": ' + b"[" * 150 + b"]" * 150 + b"}"
     for method, path, body in [
-        ("GET", "/v1/models?limit=2&after=a%2Fb", b""),
+        ("GET", "/v1/files?limit=2&after=a%2Fb", b""),
         ("GET", CHAT, b""),
         ("DELETE", "/v1/responses/resp_1", b""),
         ("POST", "/v1/files", b"\0\xff upload"),

@@ -113,7 +113,7 @@ def test_one_clients_cookie_is_not_sent_for_another(server, client):
 
 def test_what_passes_through_keeps_its_compression(server, client):
     server.script(Reply(gzip.compress(b"models"), headers={"content-encoding": "gzip"}))
-    response = client.get("/v1/models")
+    response = client.get("/v1/files")
     assert (response.headers["content-encoding"], response.text) == ("gzip", "models")
 
 

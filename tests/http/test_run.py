@@ -100,7 +100,7 @@ def test_input_arguments_and_exit_status_are_the_commands_own(tmp_path):
 
 
 def test_it_says_so_when_the_only_requests_were_not_model_calls(server):
-    done = run("urllib.request.urlopen(os.environ['OPENAI_BASE_URL'] + '/models')")
+    done = run("urllib.request.urlopen(os.environ['OPENAI_BASE_URL'] + '/files')")
     assert len(server.requests) == 1 and "no model call came through" in done.stderr
 
 

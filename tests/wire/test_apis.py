@@ -15,7 +15,7 @@ from lmcache.wire.bodies import reply_bytes
 from lmcache.wire.fields import as_objects
 from lmcache.wire.framing.base import Frame
 from tests.http.helpers import status
-from tests.wire.exchanges import ASKED, EXCHANGES, SAID, STREAMS, plain
+from tests.wire.exchanges import ASKED, EXCHANGES, OPENAI_USAGE, SAID, STREAMS, plain, sse
 from tests.wire.helpers import client_for, entries_of
 
 
@@ -122,3 +122,13 @@ def test_no_odd_field_of_a_request_or_a_reply_raises(name):
         reader.read_body(text)
         assert reader.usage().input_tokens >= 0
         assert all(isinstance(part.text, str) for turn in api.answers(text) for part in turn.parts)
+
+
+@pytest.mark.parametrize("has_total", [False, True])
+def test_a_stream_of_several_prompts_counts_them_all_once(has_total):
+    ends = [{"choices": [{"index": n, "text": "a", "finish_reason": "stop"}]} for n in (0, 1)]
+    total = {"choices": [], "usage": {"prompt_tokens": 14, "completion_tokens": 6}}
+    client = client_for(*sse(*(end | OPENAI_USAGE for end in ends), *[total] * has_total, "[DONE]"))
+    client.post(EXCHANGES["completions"].url, json={"prompt": ["a", "b"], "stream": True})
+    spent = client.cache.report().total.spent
+    assert (spent.input_tokens, spent.output_tokens) == (14, 6)

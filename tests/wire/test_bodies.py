@@ -71,3 +71,11 @@ def test_a_form_is_described_by_all_of_it_but_its_boundary():
     forms += [form(at="1"), form(at=["1", "2"]), form(at=["2", "1"]), form(at=b"\xff")]
     forms += [(content[:-9], content_type), (content + b"x", content_type), (content, "a/b")]
     assert len({repr(described(*each)) for each in forms}) == len(forms)
+
+
+def test_the_transport_answers_a_bomb_with_a_413(monkeypatch):
+    monkeypatch.setattr("lmcache.http.question.MAX_REQUEST_BYTES", 2**20)
+    client = client_for(EXCHANGE.chunks, EXCHANGE.headers)
+    response = post(client, gzip.compress(bytes(2**21)), "gzip")
+    assert (response.status_code, client.sent) == (413, [])
+    assert "expands to more than 1 MiB" in response.text

@@ -3,6 +3,7 @@
 import anthropic
 import openai
 import pytest
+from botocore.parsers import RestJSONParser
 from google import genai
 
 from tests.wire.exchanges import ASKED, EXCHANGES, SAID, TURNS
@@ -71,3 +72,19 @@ def test_an_sdk_reads_a_hit_as_it_read_the_miss(name):
     call, expected = CALLS[name]
     client = client_for(EXCHANGES[name].chunks, EXCHANGES[name].headers)
     assert (call(client), call(client), len(client.sent)) == (expected, expected, 1)
+
+
+def test_botocore_finds_the_words_of_a_refusal():
+    exchange, client = EXCHANGES["converse"], client_for([], {}, policy="cache-only")
+    response = client.post(exchange.url, json={}, headers={"amz-sdk-invocation-id": "1"})
+    reply = {"status_code": 412, "headers": response.headers, "body": response.content}
+    error = RestJSONParser().parse(reply, None)["Error"]
+    assert error["Code"] == "cache_miss" and "no cached answer" in error["Message"]
+
+
+def test_a_header_that_is_signed_is_sent_as_it_was():
+    exchange = EXCHANGES["converse"]
+    client = client_for(exchange.chunks, exchange.headers)
+    signed = "AWS4-HMAC-SHA256 SignedHeaders=accept-encoding;host, Signature=0"
+    client.post(exchange.url, json={}, headers={"authorization": signed, "accept-encoding": "br"})
+    assert client.sent[0].headers["accept-encoding"] == "br"

@@ -26,6 +26,8 @@ async def miss_message(
 ) -> str:
     """`known_cause` is set where an entry was found and could not be used, or had no key."""
     asker = f'role "{role}"' if role else f'model "{question.model}"'
+    if not (role or question.model):
+        asker = question.fingerprint
     cause = known_cause or await nearest_in(store, question, namespace, sample, masks)
     # The variable is the remedy only where it is the cause: an argument would still beat it.
     policy = "LMCACHE_POLICY=" if os.environ.get("LMCACHE_POLICY") else "the policy "

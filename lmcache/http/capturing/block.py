@@ -47,6 +47,7 @@ def capture(
     namespace: str = "",
     repeats: Repeats = "distinct",
     ignore_headers: Iterable[str] = (),
+    cache_paths: Iterable[str] | None = None,
     budget: Budget | None = None,
     prices: Mapping[str, Price] | None = None,
 ) -> Iterator[Capture]:
@@ -66,7 +67,7 @@ def capture(
         namespace=namespace,
         repeats=repeats,
     )
-    transport = CachingTransport._over(engine, ignore_headers)
+    transport = CachingTransport._over(engine, ignore_headers, cache_paths=cache_paths)
     catcher = Catcher(transport)
     with catcher, catcher.counting_inner_caches(), enclosing(engine), _seeing_through(engine):
         yield Capture(transport)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import httpx2
 
@@ -16,6 +16,8 @@ from lmcache.http.links import UPSTREAM
 from lmcache.http.question import HttpQuestion
 from lmcache.http.replies import REFUSAL
 from lmcache.http.transport import CachingTransport
+from lmcache.wire.apis.named_paths import NamedPaths
+from lmcache.wire.bodies import BodyTooLargeError
 
 # Two servers on Unix sockets may have one URL, so this header is keyed. It is not sent.
 _SOCKET = "lmcache-unix-socket"
@@ -44,7 +46,7 @@ class Bridge:
         """None if the client is to send the call itself, just as it is."""
         upstream = _Upstream(self, call, send)
         request = _request_for(call, upstream)
-        if call.body is None or not _is_call(request):
+        if call.body is None or not _is_call(request, self.transport._cache_paths):
             if not self.targets.is_model_host(call.url):
                 return None
             # The cache only counts it, or refuses it.
@@ -64,11 +66,12 @@ class Bridge:
         return reply
 
 
-def _is_call(request: httpx2.Request) -> bool:
+def _is_call(request: httpx2.Request, cache_paths: NamedPaths) -> bool:
     """False for a request to some other service, whose path only ends as a model call's does."""
-    question = HttpQuestion(request, ())
+    question = HttpQuestion(request, (), cache_paths)
     if question.api:
-        question.read_body(request.content)
+        with suppress(BodyTooLargeError):  # The transport refuses it.
+            question.read_body(request.content)
     return question.api is not None
 
 

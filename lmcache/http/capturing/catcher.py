@@ -45,7 +45,9 @@ class Catcher:
     def use(self, transport: CachingTransport | None) -> None:
         """A call that is under way ends with the transport that it began with."""
         self._bridge = (
-            Bridge(transport, targets_in(os.environ), _log_refusal) if transport else None
+            Bridge(transport, targets_in(os.environ, transport._cache_paths), _log_refusal)
+            if transport
+            else None
         )
         for library in self._unhooked:
             self._object_to(library)

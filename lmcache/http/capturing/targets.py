@@ -7,6 +7,7 @@ import httpx2
 
 from lmcache.http.capturing.hooks.targets import Targets
 from lmcache.wire.apis import APIS
+from lmcache.wire.apis.named_paths import NamedPaths
 from lmcache.wire.hosts import MODEL_HOSTS
 
 _BASE_URLS = """
@@ -15,12 +16,13 @@ _BASE_URLS = """
 """.split()  # noqa: SIM905
 
 
-def targets_in(environment: Mapping[str, str]) -> Targets:
+def targets_in(environment: Mapping[str, str], cache_paths: NamedPaths) -> Targets:
     """What lies under a base URL that the environment names is a model host too."""
     endings = _any(re.escape(ending) for api in APIS for ending in api.endings)
     named = filter(None, (_base(environment.get(name, "")) for name in _BASE_URLS))
     hosts = _any([MODEL_HOSTS, *named])
-    return Targets(calls=f"^(POST|GET) .*{endings}$", hosts=f"^[A-Z]+ {hosts}")
+    calls = _any([f"(POST|GET) .*{endings}", *(f"POST {each}" for each in cache_paths.patterns)])
+    return Targets(calls=f"^{calls}$", hosts=f"^[A-Z]+ {hosts}")
 
 
 def _base(text: str) -> str | None:

@@ -13,6 +13,7 @@ from lmcache.wire.apis import (
     gemini,
     gemini_embeddings,
     messages,
+    model_lists,
     ollama,
     responses,
     token_counts,
@@ -47,6 +48,7 @@ APIS: tuple[Api, ...] = (
     token_counts.ResponsesCount(),
     token_counts.GeminiCount(),
     token_counts.BedrockCount(),
+    model_lists.ModelList(),
 )
 
 

@@ -10,6 +10,20 @@ from lmcache.wire.fields import Json, as_count, as_object, as_objects
 
 
 class CompletionsReader(ChatReader):
+    def __init__(self, request_body: Json) -> None:
+        super().__init__(request_body)
+        self._by_choice: dict[int, Json] = {}
+
+    def _read_event(self, event: Json) -> None:
+        super()._read_event(event)
+        choices, usage = as_objects(event.get("choices")), as_object(event.get("usage"))
+        # llama.cpp streams each prompt's own usage, and no total.
+        if usage and len(choices) == 1 and len(inputs_in(self.request_body.get("prompt"))) > 1:
+            self._by_choice[as_count(choices[0].get("index"))] = usage
+            if len(usages := self._by_choice.values()) > 1:
+                names = ("prompt_tokens", "completion_tokens")
+                self.raw_usage = {n: sum(as_count(each.get(n)) for each in usages) for n in names}
+
     def _choices_asked_for(self) -> int:
         return super()._choices_asked_for() * len(inputs_in(self.request_body.get("prompt")))
 

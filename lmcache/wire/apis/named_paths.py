@@ -27,8 +27,10 @@ class WholeReader(Reader):
 
     def read_body(self, text: str) -> Json | None:
         self.is_finished = self.has_finish_reason = bool(text)
-        is_object = self._is_json and text.lstrip().startswith("{")
-        return super().read_body(text) if is_object else None
+        if not self._is_json:
+            return None
+        is_object = text.lstrip("\ufeff \t\r\n").startswith("{")
+        return super().read_body(text if is_object else f'{{"value": {text}}}')
 
     def read_frame(self, frame: Frame) -> Json | None:
         is_known = frame.name == "error" or frame.data.startswith(("{", "[DONE]"))

@@ -23,6 +23,7 @@ from lmcache.http import capture
 from lmcache.http.capturing import catcher
 from lmcache.http.capturing.hooks.calls import BODY, HEAD, NOTHING
 from lmcache.http.capturing.targets import targets_in
+from lmcache.wire.apis.named_paths import NamedPaths
 from tests.http.capturing.clients import HEADERS, body_for, post
 from tests.http.helpers import CHAT, TURNS, chat, stored_text
 
@@ -119,4 +120,4 @@ def test_a_version_that_cannot_be_hooked_is_one_warning_and_offline_an_error(mon
     ],
 )
 def test_calls_and_model_hosts_are_told_by_their_urls(url, wanted):
-    assert targets_in({}).wants("POST", url) == wanted
+    assert targets_in({}, NamedPaths([])).wants("POST", url) == wanted
