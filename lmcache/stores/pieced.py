@@ -12,6 +12,7 @@ from lmcache.cache.errors import DamagedEntryError, LmCacheError, NewerEntryErro
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.stores.backend import Retention, StoreBackend
 from lmcache.stores.catalog import StoreCatalog
+from lmcache.stores.sharing import Sharing
 from lmcache.stores.size_limit import SizeLimit
 
 T = TypeVar("T", bound=LmCacheEntry | None)
@@ -31,6 +32,7 @@ class PiecedBackend(StoreBackend):
     def __init__(self, location: str, retention: Retention, *, readers: int, writers: int) -> None:
         super().__init__(location, retention, readers=readers, writers=writers)
         self._limit = SizeLimit(retention.max_bytes) if retention.max_bytes else None
+        self._sharing = Sharing()
 
     def _checked(self, key: str, read: Callable[..., T], *arguments: object) -> T:
         """What `read` finds under `key`. A fault names the entry and the store."""

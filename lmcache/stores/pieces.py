@@ -13,6 +13,7 @@ from blake3 import blake3
 
 from lmcache.cache.errors import DamagedEntryError
 from lmcache.cache.limits import MAX_ENTRY_BYTES
+from lmcache.stores.sharing import Sharing
 from lmcache.support import jsontext
 
 T = TypeVar("T")
@@ -36,9 +37,11 @@ class Split(NamedTuple):
     pieces: dict[str, bytes]
 
 
-def split(request: object, text: bytes) -> Split | None:
+def split(request: object, text: bytes, sharing: Sharing | None = None) -> Split | None:
     """None for a request that stays whole. `text` is its JSON."""
-    if len(text) <= WHOLE_REQUEST_BYTES or re.search(rb'"lmcache:(?:list|object|text)":', text):
+    if len(text) <= WHOLE_REQUEST_BYTES or (sharing and not sharing.is_worth_trying(len(text))):
+        return None
+    if re.search(rb'"lmcache:(?:list|object|text)":', text):
         return None  # A field of its own with such a name would be read back as a marker.
     cutter = _Cutter()
     outline = cutter.outline_of(request)

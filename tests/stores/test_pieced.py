@@ -50,6 +50,21 @@ async def test_an_image_that_every_turn_repeats_is_kept_once_and_every_turn_hits
     assert place.size() < 1_000_000
 
 
+async def test_requests_that_share_nothing_are_soon_kept_whole_until_some_do(place):
+    store = place.open()
+    await put(store, [turns(1, topic)[0] for topic in range(16)])
+    per_request = len(place.pieces()) / 16
+    await put(store, [turns(1, topic)[0] for topic in range(16, 32)])
+    assert len(place.pieces()) == (16 + 2) * per_request
+
+    conversation = turns(30)
+    await put(store, conversation[:20])
+    before = place.size()
+    await put(store, conversation[20:])
+    assert place.size() - before < 150_000  # Whole, they are 650,000.
+    await assert_whole(store, conversation)
+
+
 async def test_an_answer_needs_no_piece_and_no_other_entry(place):
     store, entries = place.open(), turns(3)
     await put(store, entries)

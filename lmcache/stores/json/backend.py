@@ -19,6 +19,7 @@ from lmcache.stores.json.entry_file import EntryFile, pieces_named_in
 from lmcache.stores.json.piece_folder import PieceFolder
 from lmcache.stores.json.scratch import Scratch
 from lmcache.stores.pieced import PiecedBackend, Summary
+from lmcache.stores.sharing import Sharing
 
 _SHARD_NAME = "[0-9a-f]{2}"
 _WRITE_ATTEMPTS = 3
@@ -34,7 +35,7 @@ class JsonBackend(PiecedBackend, DiskBackend):
         super().__init__(str(root), retention, readers=4, writers=2)
         self.root = root
         self._scratch = Scratch(root)
-        self._pieces = PieceFolder(self.location, self._scratch)
+        self._pieces = PieceFolder(self.location, self._scratch, self._sharing)
         self._owes_sweep, self._may_sweep_at = False, 0.0
 
     def _path(self, key: str) -> str:
@@ -66,7 +67,7 @@ class JsonBackend(PiecedBackend, DiskBackend):
         return self._checked(key, entry_file.answer_of, data)
 
     def save(self, key: LmCacheKey, entry: LmCacheEntry, replace: bool) -> Written:
-        winner, written_bytes = self._write(key, entry, replace)
+        winner, written_bytes = self._write(key, entry, replace, self._sharing)
         self._scratch.end_claim(key)
         self._tidy_up()
         return Written(winner, 0 if winner else self._make_room(written_bytes, key))
@@ -83,10 +84,10 @@ class JsonBackend(PiecedBackend, DiskBackend):
                 self.sweep()
 
     def _write(
-        self, key: LmCacheKey, entry: LmCacheEntry, replace: bool
+        self, key: LmCacheKey, entry: LmCacheEntry, replace: bool, sharing: Sharing | None = None
     ) -> tuple[LmCacheEntry | None, int]:
         """Returns the entry that won over it, and the bytes written."""
-        file = entry_file.pack(entry)
+        file = entry_file.pack(entry, sharing)
         self.retention.check_fits(file.size)
         try:
             return self._write_file(key, file, replace)
@@ -112,7 +113,7 @@ class JsonBackend(PiecedBackend, DiskBackend):
         is_written = False
         try:
             with self._scratch.temp_file(key, file.data) as temp:
-                added = self._pieces.add(key, file.pieces)
+                added = self._pieces.add(key, file.pieces) if file.pieces else 0
                 winner = self._publish(key, temp, file, replace)
             is_written = winner is None
             return winner, len(file.data) + added

@@ -8,6 +8,7 @@ from lmcache.cache.entry import LmCacheEntry, check_entry_size, dump_entry, with
 from lmcache.cache.errors import DamagedEntryError, NewerEntryError
 from lmcache.lm.frozen import freeze
 from lmcache.stores import pieces
+from lmcache.stores.sharing import Sharing
 from lmcache.support import jsontext
 
 # A file has version 2 if it has pieces or masks, so that the first release leaves it alone.
@@ -28,9 +29,9 @@ class EntryFile(NamedTuple):
         return len(self.data) + sum(map(len, self.pieces.values()))
 
 
-def pack(entry: LmCacheEntry) -> EntryFile:
+def pack(entry: LmCacheEntry, sharing: Sharing | None = None) -> EntryFile:
     request = jsontext.dump(entry.request)
-    split = pieces.split(entry.request, request)
+    split = pieces.split(entry.request, request, sharing)
     if split is None:
         return pack_whole(entry)
     answer = dump_entry(entry, indent=2, request=False)

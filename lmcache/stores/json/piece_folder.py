@@ -11,6 +11,7 @@ from contextlib import suppress
 from lmcache.stores.json import files
 from lmcache.stores.json.scratch import Scratch
 from lmcache.stores.pieces import NAME_PATTERN
+from lmcache.stores.sharing import Sharing
 
 FOLDER = "request-pieces"
 
@@ -21,9 +22,10 @@ _SET_ASIDE = rf"\.({NAME_PATTERN})\.[0-9a-f]+\.unused"
 class PieceFolder:
     """Keeps each piece once, in a file named for its digest."""
 
-    def __init__(self, root: str, scratch: Scratch) -> None:
+    def __init__(self, root: str, scratch: Scratch, sharing: Sharing) -> None:
         self._folder = os.path.join(root, FOLDER)
         self._scratch = scratch
+        self._sharing = sharing
 
     def exists(self) -> bool:
         return os.path.isdir(self._folder)
@@ -49,7 +51,9 @@ class PieceFolder:
         for name, piece in new.items():
             with self._scratch.temp_file(key, piece) as written:
                 files.replace(written, self._path(name))
-        return sum(map(len, new.values()))
+        added = sum(map(len, new.values()))
+        self._sharing.note(sum(map(len, pieces.values())), added)
+        return added
 
     def sweep(self, unused_among: Callable[[set[str]], set[str]]) -> None:
         """Deletes the pieces that no entry names, whether it is written or being written.

@@ -21,6 +21,7 @@ from lmcache.stores.redis.scan import scan
 from lmcache.stores.redis.url import RedisAddress
 from lmcache.stores.redis.value import HEADER_BYTES, SPLIT
 from lmcache.stores.redis.writer import Outcome, Write, Writer
+from lmcache.stores.sharing import Sharing
 from lmcache.support.batches import BatchQueue
 from lmcache.support.waiting import result_of
 
@@ -48,7 +49,7 @@ class RedisBackend(PiecedBackend):
         super().__init__(str(address), retention, readers=2, writers=2)
         self._prefix = prefix = address.prefix
         self.link = RedisLink(address)
-        self._pieces = PieceKeys(self.link, prefix)
+        self._pieces = PieceKeys(self.link, prefix, self._sharing)
         self._writer = Writer(self.link, self._pieces, prefix)
         self._lookups: BatchQueue[LmCacheKey, LmCacheEntry | None] = BatchQueue(2, 64)
         self._claims: BatchQueue[Command, bool] = BatchQueue(1, 256)
@@ -117,7 +118,7 @@ class RedisBackend(PiecedBackend):
         return self._save_all([(key, as_new(entry), replace) for key, entry, replace in entries])
 
     def _save_all(self, entries: list[NewEntry]) -> list[Written | Exception]:
-        prepared = [_outcome(self._prepared, *each) for each in entries]
+        prepared = [_outcome(self._prepared, *each, self._sharing) for each in entries]
         writes = [each for each in prepared if isinstance(each, Write)]
         outcomes, written_bytes = self._write(writes)
         stored = [write.key for write, lost in zip(writes, outcomes, strict=True) if not lost]
@@ -136,8 +137,10 @@ class RedisBackend(PiecedBackend):
         writes = [self._prepared(LmCacheKey(entry.key), entry, replace) for entry in entries]
         return sum(raised(outcome) is None for outcome in self._write(writes)[0])
 
-    def _prepared(self, key: LmCacheKey, entry: LmCacheEntry, replace: bool) -> Write:
-        value, pieces = packed = redis_value.pack(entry)
+    def _prepared(
+        self, key: LmCacheKey, entry: LmCacheEntry, replace: bool, sharing: Sharing | None = None
+    ) -> Write:
+        value, pieces = packed = redis_value.pack(entry, sharing)
         limit = self.retention.max_bytes
         # Pieces are compressed for this only where they might not fit.
         if limit and len(value) + sum(map(len, pieces.values())) > limit:

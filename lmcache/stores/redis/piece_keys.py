@@ -14,6 +14,7 @@ from lmcache.stores.pieces import NAME_PATTERN
 from lmcache.stores.redis import value as redis_value
 from lmcache.stores.redis.link import Command, RedisLink, batches
 from lmcache.stores.redis.scan import scan
+from lmcache.stores.sharing import Sharing
 
 _WRITE_MILLISECONDS = 60_000
 
@@ -49,8 +50,9 @@ class Use(NamedTuple):
 class PieceKeys:
     """Reads, adds and drops the pieces under one prefix."""
 
-    def __init__(self, link: RedisLink, prefix: str) -> None:
+    def __init__(self, link: RedisLink, prefix: str, sharing: Sharing) -> None:
         self._link = link
+        self._sharing = sharing
         self._prefix = prefix
         self._name = partial(redis_value.name_of, prefix)
 
@@ -79,6 +81,9 @@ class PieceKeys:
         )
         replies = zip(wanted, are_there, strict=True)
         missing = {name: use.pieces[name] for (name, use), is_there in replies if not is_there}
+        for use in uses:
+            sizes = {name: len(piece) for name, piece in use.pieces.items()}
+            self._sharing.note(sum(sizes.values()), sum(sizes[n] for n in sizes if n in missing))
         values = {name: redis_value.compress(piece) for name, piece in missing.items()}
         self._link.commands([self._script(_FILL, name, value) for name, value in values.items()])
         return sum(map(len, values.values()))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from lmcache.cache.entry import LmCacheEntry, check_entry_size, dump_entry
 from lmcache.cache.errors import DamagedEntryError, NewerEntryError
 from lmcache.stores import pieces
+from lmcache.stores.sharing import Sharing
 from lmcache.support import jsontext
 
 _MAGIC = b"LMce"
@@ -43,12 +44,12 @@ class Packed(NamedTuple):
     pieces: dict[str, bytes]
 
 
-def pack(entry: LmCacheEntry, *, may_split: bool = True) -> Packed:
+def pack(entry: LmCacheEntry, sharing: Sharing | None = None, *, may_split: bool = True) -> Packed:
     """The answer comes before the request, so that a hit can fetch the start alone."""
     answer = dump_entry(entry, request=False)
     request = b"" if entry.request is None else jsontext.dump(entry.request)
     check_entry_size(len(answer) + len(request))
-    split = pieces.split(entry.request, request) if may_split else None
+    split = pieces.split(entry.request, request, sharing) if may_split else None
     if split:
         # The nonce tells this write from any other, even of the same entry: see `user_of`.
         parts = {"request": split.outline, "pieces": list(split.pieces)}
