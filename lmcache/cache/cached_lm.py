@@ -64,7 +64,7 @@ class BaseCachedLm(ABC, Generic[R]):
 
     def key_for(self, request: R) -> LmCacheKey:
         """The key that the call would use. Nothing is read, called or counted."""
-        return self._engine.key_for(self._question(request))
+        return self._engine.acting().key_for(self._question(request))
 
     async def complete(
         self, request: R, policy: LmCachePolicy | str | None = None

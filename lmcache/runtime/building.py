@@ -33,7 +33,9 @@ def build_engine(
 
     Raises ValueError if they are wrong.
     """
+    has_default_store = store is None
     if outer := enclosing_engine():
+        has_default_store &= outer.has_default_store
         store = outer.store if store is None else store
         policy = outer.policy if policy is None or outer.forced is CACHE_ONLY else policy
     settings = load_settings(policy=policy, enabled=enabled)
@@ -52,6 +54,7 @@ def build_engine(
         on_error=on_error,
         namespace=namespace,
         repeats=repeats,
+        has_default_store=has_default_store,
     )
 
 

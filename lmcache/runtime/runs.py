@@ -38,6 +38,8 @@ def build_run_engine(
     if replayed:
         store, policy = _store_of(replayed, store), CACHE_ONLY
     engine = build_engine(store, policy, **options)
+    if engine.acting() is not engine:  # A test's recordings are all that is kept of it.
+        return engine
     is_vouched_for = bool(name or run_dir or replayed)
     if engine.forced is NEVER or not (replayed or is_durable(engine.store, is_vouched_for)):
         return engine

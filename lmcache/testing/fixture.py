@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from lmcache.cache.cached_lm import CachedLm
 from lmcache.cache.engine.engine import Engine, Repeats
+from lmcache.cache.engine.order import CallOrder
 from lmcache.cache.lm_question import Accept
 from lmcache.cache.policy import CACHE_ONLY, NEVER, LmCachePolicy
 from lmcache.cache.store import LmCacheStore
@@ -26,8 +27,9 @@ class LmCacheFixture:
     A store fault is raised, since a test that passed with nothing recorded would fail in CI.
     """
 
-    def __init__(self, store: LmCacheStore, policy: LmCachePolicy) -> None:
+    def __init__(self, store: LmCacheStore, policy: LmCachePolicy, order: CallOrder) -> None:
         self._store = store
+        self._order = order
         self._policy = policy
         self._forced = policy if policy in (CACHE_ONLY, NEVER) else None
 
@@ -57,7 +59,7 @@ class LmCacheFixture:
             namespace=namespace,
             repeats=repeats,
         )
-        cached._engine.forced = self._forced
+        cached._engine.forced, cached._engine.order = self._forced, self._order
         return cached
 
     def http_client(
@@ -79,7 +81,7 @@ class LmCacheFixture:
         return httpx2.AsyncClient(transport=transport, headers=_NO_KEEP_ALIVE)
 
     def _transport(
-        self, namespace: str, repeats: Repeats, ignore_headers: Iterable[str]
+        self, namespace: str = "", repeats: Repeats = "same", ignore_headers: Iterable[str] = ()
     ) -> "CachingTransport":
         """Names the extra if httpx2 is missing, so it comes before any import of that."""
         from lmcache.http import CachingTransport
@@ -94,5 +96,6 @@ class LmCacheFixture:
             repeats=repeats,
             forced=self._forced,
             meter=HttpMeter(None, None),
+            order=self._order,
         )
         return CachingTransport._over(engine, ignore_headers)

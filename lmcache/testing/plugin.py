@@ -1,7 +1,7 @@
-"""The pytest plugin: the `lm_cache` fixture, its options and its summary line.
+"""The pytest plugin: the `lm_cache` fixture and marker, their options and its summary line.
 
 pytest loads this in every project that has lmcache installed. So the cache, and the hooks that run
-for each test or file, are loaded only by the fixture or the option that needs them.
+for each test or file, are loaded only by a test or an option that needs them.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from lmcache.testing.choice import INI_OPTION, MARKER, Choice, fail_with, uses_fixture
 from lmcache.testing.tally import REPORT_FIELD, Tally
 
 if TYPE_CHECKING:
@@ -29,9 +30,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--lm-cache",
         metavar="POLICY",
+        nargs="?",
+        const="",
         type=_policy_name,
-        help="read-write, cache-only, refresh, read-only or never. "
+        help="Record and replay the model calls of every test. POLICY is read-write, cache-only, "
+        "refresh, read-only or never. "
         "Default: LMCACHE_POLICY, else cache-only if CI is set, else read-write.",
+    )
+    parser.addini(
+        INI_OPTION, "Record and replay the model calls of every test.", type="bool", default=False
     )
     group.addoption(
         "--lm-cache-prune",
@@ -41,33 +48,35 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        f"{MARKER}(on=True, /, **options): record and replay the test's model calls, "
+        "or with False leave them alone.",
+    )
     config.pluginmanager.register(_Run(config), _RUN)
 
 
 @pytest.fixture
-def lm_cache(request: pytest.FixtureRequest, _lmcache_watch: Watch) -> LmCacheFixture:
-    """`lm_cache(lm)` records answers in lm-recordings/ beside the test, and replays them."""
-    return _lmcache_watch.fixture_for(request.node)
+def lm_cache(request: pytest.FixtureRequest) -> LmCacheFixture:
+    """Records the test's model calls in lm-recordings/ beside it, and replays them.
 
-
-# For the session, so that the settings are read before a test's own fixtures change folder.
-@pytest.fixture(scope="session")
-def _lmcache_watch(pytestconfig: pytest.Config) -> Watch:
-    from lmcache.testing.watch import Watch
-
-    run = pytestconfig.pluginmanager.get_plugin(_RUN)
+    `lm_cache(lm)` does so for any `Lm`.
+    """
+    run = request.config.pluginmanager.get_plugin(_RUN)
     assert isinstance(run, _Run)
     try:
-        watch = Watch(run.policy, run.started)
+        watch = run.watch()
     except ValueError as error:
-        raise pytest.fail.Exception(f"lmcache: {error}", pytrace=False) from None
-    if not pytestconfig.pluginmanager.has_plugin("lmcache-watch"):
-        pytestconfig.pluginmanager.register(watch, "lmcache-watch")
-    return watch
+        fail_with(error)
+    return watch.fixture_for(request.node)
 
 
 class _Run:
+    """The hooks that every run has."""
+
     def __init__(self, config: pytest.Config) -> None:
+        self._config, self._choice = config, Choice(config)
+        self._watch: Watch | None = None
         self.policy = _asked_policy(config)
         self.started: float = getattr(config, "workerinput", {}).get(_STARTED) or time.time()
         self._tally = Tally()
@@ -75,8 +84,30 @@ class _Run:
         if config.getoption("lm_cache_prune"):
             from lmcache.testing import unused
 
-            self._pruner = unused.Pruner(config, self._tally)
+            self._pruner = unused.Pruner(config, self._choice, self._tally)
             config.pluginmanager.register(self._pruner)
+        if self._choice.captures_all:
+            try:
+                self.watch()
+            except (ValueError, RuntimeError) as error:
+                raise pytest.UsageError(f"lmcache: {error}") from None
+
+    def watch(self) -> Watch:
+        """Raises ValueError if the policy or the settings are wrong."""
+        if self._watch is None:
+            from lmcache.testing.watch import Watch
+
+            self._watch = Watch(self._config, self._choice, self.policy, self.started)
+            self._config.pluginmanager.register(self._watch, "lmcache-watch")
+        return self._watch
+
+    # Now, so that the settings are read before a test's own fixtures change folder.
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if any(self._choice.captures(item) or uses_fixture(item) for item in session.items):
+            try:
+                self.watch().note_items(session.items)
+            except ValueError as error:
+                self._config.pluginmanager.register(_Refusal(self._choice, error))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -84,13 +115,22 @@ class _Run:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if usage := getattr(report, REPORT_FIELD, None):
-            self._tally.add(usage)
+            self._tally.add(report.nodeid, usage)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._tally.policy:
-            terminalreporter.write_line(self._tally.summary())
-        for line in self._pruner.lines if self._pruner else ():
+        for line in self._tally.lines() + (self._pruner.lines if self._pruner else []):
             terminalreporter.write_line(line)
+
+
+class _Refusal:
+    """With wrong settings, the tests that would be captured fail and the others run."""
+
+    def __init__(self, choice: Choice, error: ValueError) -> None:
+        self._choice, self._error = choice, error
+
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if self._choice.captures(item):
+            fail_with(self._error)
 
 
 def _asked_policy(config: pytest.Config) -> str:
@@ -113,6 +153,7 @@ def _policy_name(text: str) -> str:
     from lmcache.cache.policy import LmCachePolicy
 
     try:
-        return str(LmCachePolicy(text))
+        return text and str(LmCachePolicy(text))
     except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+        hint = ", or put the path before --lm-cache" if os.path.exists(text.split("::")[0]) else ""
+        raise argparse.ArgumentTypeError(f"{error}{hint}") from None

@@ -1,24 +1,28 @@
 """The store behind the `lm_cache` fixture: JSON shards that last, and what a test used."""
 
 import os
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from lmcache.cache.backend import Written
-from lmcache.cache.engine.events import CallEvent
 from lmcache.cache.entry import LmCacheEntry, with_fields
-from lmcache.cache.errors import CacheMissError
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.stores.backend import Retention
 from lmcache.stores.base import BaseStore
-from lmcache.stores.disk import absolute
+from lmcache.stores.disk import absolute, create_private_file
 from lmcache.stores.json.backend import JsonBackend
 from lmcache.stores.json.catalog import JsonCatalog
 from lmcache.stores.json.store import JsonShardLmCache
 
 FOLDER = "lm-recordings"
+SHARED_FOLDER = f"{FOLDER}/shared"  # For calls that belong to no test file.
+
+_FLAG_FILE = "captured.txt"
+_FLAG_NOTE = b"Some of these recordings are replayed only when pytest is given --lm-cache.\n"
 
 
-class _RecordingsBackend(JsonBackend):
+class RecordingsBackend(JsonBackend):
     """One test's view of a folder of recordings. Those written before `stale_before` are absent.
 
     That is how a run refreshes. With the engine's own refresh, a second test with the same request
@@ -74,17 +78,33 @@ class Recordings(JsonShardLmCache):
     """A test's store, with the keys that it asked for, found and wrote."""
 
     def __init__(self, folder: Path, stale_before: float | None = None) -> None:
-        self._files = files = _RecordingsBackend(folder, stale_before)
+        self._files = files = RecordingsBackend(folder, stale_before)
         BaseStore.__init__(self, JsonCatalog(files))
-        self.asked, self.found, self.written = files.asked, files.found, files.written
-        self.misses: list[CacheMissError] = []
+        self._flag_file = files.root / _FLAG_FILE
+
+    def take_uses(self) -> tuple[set[str], set[str], dict[str, LmCacheEntry]]:
+        """What was asked, found and written since this was last called."""
+        files = self._files
+        uses = files.asked, files.found, files.written
+        files.asked, files.found, files.written = set(), set(), {}
+        return uses
+
+    def forget_finding(self, keys: Iterable[str | None]) -> None:
+        """For those that were there, and could not be used."""
+        self._files.found.difference_update(keys)
+
+    def needs_flag(self) -> bool:
+        """If so, a run without `--lm-cache` does not show which recordings are unused."""
+        return self._flag_file.exists()
+
+    def note_flag(self) -> None:
+        with suppress(FileExistsError, FileNotFoundError):
+            create_private_file(self._flag_file, _FLAG_NOTE)
 
     def drop_all_but(self, used: set[str]) -> int:
         files = self._files
         dropped = files.remove([LmCacheKey(key) for key in files.list_keys("") if key not in used])
         files.compact()
+        if not any(files.list_keys("")):
+            self._flag_file.unlink(missing_ok=True)
         return dropped
-
-    def note_miss(self, event: CallEvent) -> None:
-        if event.store is self and isinstance(event.error, CacheMissError):
-            self.misses.append(event.error)

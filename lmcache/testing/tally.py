@@ -4,17 +4,28 @@ from collections import defaultdict
 from decimal import Decimal
 from typing import TypedDict
 
+from lmcache.support.text import printable
+
 REPORT_FIELD = "lmcache_usage"
 
 
-class Usage(TypedDict):
-    """One test's keys, as plain data that xdist can send. `written` has each one's dollars."""
+class Keys(TypedDict):
+    """What was done with one folder of recordings. `written` has each one's dollars."""
 
-    policy: str
-    test_folder: str
+    folder: str
+    may_have_swapped: bool  # Concurrent callers may have got each other's repeats.
     asked: list[str]
     found: list[str]
     written: dict[str, str | None]
+
+
+class Usage(TypedDict):
+    """What a test and its fixtures did, as plain data that xdist can send."""
+
+    policy: str
+    test_folder: str
+    stretches: list[Keys]
+    lacking: str  # Why HTTP clients could not be captured.
 
 
 class Tally:
@@ -26,16 +37,33 @@ class Tally:
         self._found: set[tuple[str, str]] = set()
         self._written: set[tuple[str, str]] = set()
         self._prices: list[str | None] = []
+        self._lacking = ""
+        self._swapping: set[str] = set()
 
-    def add(self, usage: Usage) -> None:
-        folder = usage["test_folder"]
-        self.policy = usage["policy"]
-        self.asked[folder].update(usage["asked"])
-        self._found.update((folder, key) for key in usage["found"])
-        self._written.update((folder, key) for key in usage["written"])
-        self._prices += usage["written"].values()
+    def add(self, test: str, usage: Usage) -> None:
+        self.policy, self._lacking = usage["policy"], usage["lacking"] or self._lacking
+        for keys in usage["stretches"]:
+            folder = keys["folder"]
+            if keys["may_have_swapped"]:
+                self._swapping.add(test)
+            self.asked[folder].update(keys["asked"])
+            self._found.update((folder, key) for key in keys["found"])
+            self._written.update((folder, key) for key in keys["written"])
+            self._prices += keys["written"].values()
 
-    def summary(self) -> str:
+    def lines(self) -> list[str]:
+        lines = [self._summary()] if self.policy else []
+        if tests := sorted(self._swapping):
+            others = f" and {len(tests) - 1:,} more" if tests[1:] else ""
+            lines.append(
+                f"lmcache: concurrent workers that ask the same thing may get each other's answers "
+                f"in {printable(tests[0])}{others}; give each worker its own scope(sample=N)"
+            )
+        if self._lacking:
+            lines.append(f"lmcache: HTTP clients were not captured, since {self._lacking}")
+        return lines
+
+    def _summary(self) -> str:
         if self.policy == "never":
             return "lmcache (never): every call was live, and none was recorded"
         replayed, recorded = len(self._found - self._written), len(self._written)

@@ -1,6 +1,7 @@
 """`--lm-cache-prune`: drops the recordings that a full, passing run did not ask for.
 
-A folder's recordings serve the tests in that folder alone, so each is judged by its own tests.
+A folder's recordings serve the tests in that folder alone, so each is judged by its own tests. Its
+`shared` ones serve all the tests below it.
 """
 
 from collections.abc import Generator
@@ -11,7 +12,8 @@ from typing import Any, TypedDict
 import pytest
 
 from lmcache.support.text import printable
-from lmcache.testing.recordings import FOLDER, Recordings
+from lmcache.testing.choice import Choice, uses_fixture
+from lmcache.testing.recordings import FOLDER, SHARED_FOLDER, Recordings
 from lmcache.testing.tally import REPORT_FIELD, Tally
 
 _PARTIAL_RUN_OPTIONS = {
@@ -32,14 +34,16 @@ class _Collection(TypedDict):
     """As plain data, since under xdist only the workers collect."""
 
     folders: list[str]
-    must_pass: dict[str, str]  # The folder of each test that uses the fixture, by its id.
+    must_pass: dict[str, str]  # The folder of each test that uses recordings, by its id.
     left_out: dict[str, str]  # A test file that gave no tests, by its folder.
 
 
 class Pruner:
-    def __init__(self, config: pytest.Config, tally: Tally) -> None:
+    """Notes what was collected and what passed, and prunes when the run ends."""
+
+    def __init__(self, config: pytest.Config, choice: Choice, tally: Tally) -> None:
         self.lines: list[str] = []
-        self._config = config
+        self._config, self._choice = config, choice
         self._tally = tally
         self._items: list[pytest.Item] = []  # From before any plugin takes some away.
         self._seen = _Collection(folders=[], must_pass={}, left_out={})
@@ -68,7 +72,8 @@ class Pruner:
         self._items.append(item)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if usage := getattr(report, REPORT_FIELD, None):  # Perhaps through `getfixturevalue`.
+        usage = getattr(report, REPORT_FIELD, None)
+        if usage and not self._choice.captures_all:  # Perhaps through `getfixturevalue`.
             self._used_it[report.nodeid] = usage["test_folder"]
         if not report.passed:
             self._not_passed.add(report.nodeid)
@@ -84,17 +89,30 @@ class Pruner:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         for item in self._items:
             self._seen["folders"].append(str(item.path.parent))
-            if "lm_cache" in getattr(item, "fixturenames", ()):
+            if self._choice.captures(item) or uses_fixture(item):
                 self._seen["must_pass"][item.nodeid] = str(item.path.parent)
         if hasattr(self._config, "workeroutput"):
             self._config.workeroutput[_WORKER_FIELD] = self._seen
         elif why := self._why_partial(session):
             self.lines.append(f"lmcache: nothing was pruned, since {printable(why)}")
         else:
-            for folder in sorted(set(self._seen["folders"])):
-                if Path(folder, FOLDER).is_dir():
-                    self.lines.append(f"lmcache: {printable(self._prune(folder))}")
+            for path, served in sorted(self._recordings().items()):
+                if path.is_dir():
+                    self.lines.append(f"lmcache: {printable(self._prune(path, served))}")
             self.lines = self.lines or ["lmcache: there are no recordings to prune"]
+
+    def _recordings(self) -> dict[Path, set[str]]:
+        """Each folder of recordings that this run can judge, and the folders of its tests."""
+        config, seen = self._config, self._seen
+        asked = [(config.invocation_params.dir / each).resolve() for each in config.args]
+        if config.args_source is config.ArgsSource.TESTPATHS:
+            asked.append(config.rootpath.resolve())
+        recordings = {Path(folder, FOLDER): {folder} for folder in seen["folders"]}
+        for folder in {*seen["folders"], *seen["left_out"]}:
+            for above in (Path(folder), *Path(folder).parents):
+                if any(map(above.resolve().is_relative_to, asked)):
+                    recordings.setdefault(above / SHARED_FOLDER, set()).add(folder)
+        return recordings
 
     def _why_partial(self, session: pytest.Session) -> str | None:
         config = self._config
@@ -113,16 +131,19 @@ class Pruner:
             return "the policy never uses no recordings"
         return None
 
-    def _prune(self, folder: str) -> str:
-        path, root = Path(folder, FOLDER), self._config.rootpath
+    def _prune(self, path: Path, test_folders: set[str]) -> str:
+        root, store = self._config.rootpath, Recordings(path)
         shown = (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
-        if file := self._seen["left_out"].get(folder):
-            return f"{shown} was not pruned, since {file} was left out"
-        for test, its_folder in (self._seen["must_pass"] | self._used_it).items():
-            if its_folder == folder and (test not in self._passed or test in self._not_passed):
+        if store.needs_flag() and not self._choice.captures_all:
+            return f"{shown} was not pruned, since it was recorded with --lm-cache; give that too"
+        for folder, file in self._seen["left_out"].items():
+            if folder in test_folders:
+                return f"{shown} was not pruned, since {file} was left out"
+        for test, folder in (self._seen["must_pass"] | self._used_it).items():
+            if folder in test_folders and (test not in self._passed or test in self._not_passed):
                 return f"{shown} was not pruned, since {test} did not run to its end"
         try:
-            dropped = Recordings(path).drop_all_but(self._tally.asked[folder])
+            dropped = store.drop_all_but(self._tally.asked[str(path)])
         except OSError as error:
             return f"{shown} could not be pruned: {error}"
         return f"pruned {dropped:,} unused recording{'s' * (dropped != 1)} from {shown}"

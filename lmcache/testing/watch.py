@@ -1,36 +1,126 @@
-"""In the process that runs the tests: sets up `lm_cache`, and puts what it did on their reports."""
+"""In the process that runs the tests: gives each its recordings, and reports what it did."""
 
-import re
-import traceback
-from collections.abc import Generator, Mapping
+from collections import defaultdict
+from collections.abc import Generator
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import pytest
 
-from lmcache.cache.engine.events import listeners_to_all
-from lmcache.cache.errors import CacheMissError
-from lmcache.cache.policy import CACHE_ONLY, READ_WRITE, REFRESH, LmCachePolicy
+from lmcache.cache.policy import CACHE_ONLY, READ_WRITE, LmCachePolicy
 from lmcache.cache.settings import load_settings
+from lmcache.testing.choice import MARKER, Choice, fail_with, options_of, uses_fixture
 from lmcache.testing.fixture import LmCacheFixture
-from lmcache.testing.recordings import FOLDER, Recordings
+from lmcache.testing.misses import fail_for
+from lmcache.testing.recordings import FOLDER, SHARED_FOLDER
+from lmcache.testing.stretch import Stretch
+from lmcache.testing.stretches import Stretches
 from lmcache.testing.tally import REPORT_FIELD, Usage
 
-_RECORDINGS = pytest.StashKey[Recordings]()
-_GENERAL_REMEDY = r"(?m)^run once with .*read-write to record it$"
+_STRETCH = pytest.StashKey[Stretch | None]()  # There while the test is on the stack.
 
 
 class Watch:
-    def __init__(self, asked: str, started: float) -> None:
+    """The hooks that begin and end each stretch: see stretch.py."""
+
+    def __init__(self, config: pytest.Config, choice: Choice, asked: str, started: float) -> None:
         """Raises ValueError if the policy or the settings are wrong."""
         self._policy = load_settings(policy=LmCachePolicy(asked)).policy
-        self._stale_before = started if self._policy is REFRESH else None
         beats_the_option = load_settings(policy=READ_WRITE).forced is CACHE_ONLY
         self._remedy = "LMCACHE_POLICY=read-write" if beats_the_option else "--lm-cache=read-write"
+        self._root, self._choice, self._started = config.rootpath, choice, started
+        self._running: pytest.Item | None = None
+        self._captured_under: defaultdict[object, list[pytest.Item]] = defaultdict(list)
+        self._stretches = Stretches()
+        config.add_cleanup(self._stretches.close)
+        if choice.captures_all:
+            # Imports come in any order and any number, so their repeats cannot be counted.
+            outside = self._root / SHARED_FOLDER
+            self._stretches.push(self._stretch(outside, {"repeats": "same"}, not choice.by_ini))
+
+    def _stretch(self, folder: Path, options: dict[str, Any], needs_flag: bool) -> Stretch:
+        return Stretch(folder, self._policy, self._started, options, needs_flag=needs_flag)
+
+    def _begin(self, item: pytest.Item, is_captured: bool, needs_flag: bool) -> None:
+        self._end(item)
+        self._running, stretch = item, None
+        try:
+            if is_captured:
+                stretch = self._stretch(item.path.parent / FOLDER, options_of(item), needs_flag)
+            self._stretches.push(stretch)
+        except (ValueError, TypeError, RuntimeError) as error:
+            fail_with(error)
+        item.stash[_STRETCH] = stretch
+
+    def _end(self, item: pytest.Item) -> None:
+        if _STRETCH in item.stash:
+            del item.stash[_STRETCH]
+            self._stretches.pop()
 
     def fixture_for(self, item: pytest.Item) -> LmCacheFixture:
-        store = item.stash[_RECORDINGS] = Recordings(item.path.parent / FOLDER, self._stale_before)
-        listeners_to_all.append(store.note_miss)
-        item.addfinalizer(lambda: listeners_to_all.remove(store.note_miss))
-        return LmCacheFixture(store, READ_WRITE if self._policy is REFRESH else self._policy)
+        if not item.stash.get(_STRETCH, None) and not item.get_closest_marker(MARKER):
+            self._begin(item, True, False)  # It asked through `getfixturevalue`.
+        stretch = item.stash.get(_STRETCH, None)
+        if stretch is None:  # Its other calls are left alone.
+            stretch = self._stretch(item.path.parent / FOLDER, {}, False)
+            self._stretches.watch(stretch)
+        return stretch.fixture
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        is_captured, needs_flag = self._choice.captures(item), self._choice.needs_flag(item)
+        self._begin(item, is_captured, needs_flag)
+        # The fixture works without the extra, and the flag may be meant for that alone.
+        may_go_on = uses_fixture(item) or (needs_flag and self._policy is not CACHE_ONLY)
+        if is_captured and self._stretches.lacking and not may_go_on:
+            fail_with(self._stretches.lacking)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None]:
+        try:
+            return (yield)
+        finally:
+            self._end(item)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[object], request: pytest.FixtureRequest
+    ) -> Generator[None, object, object]:
+        """A fixture that tests share has a stretch of its own, whichever of them comes first."""
+        if request.scope == "function":
+            return (yield)
+        stretch, stretches = self._stretch_of_fixture(fixturedef, request), self._stretches
+        stretches.push(stretch)
+        request.addfinalizer(stretches.pop)  # Finalizers run from the last: its own come between.
+        try:
+            return (yield)
+        finally:
+            stretches.pop()
+            request.addfinalizer(partial(stretches.push, stretch))
+
+    def _stretch_of_fixture(
+        self, fixturedef: pytest.FixtureDef[object], request: pytest.FixtureRequest
+    ) -> Stretch | None:
+        node, choice = request.node, self._choice
+        users = [self._running] if self._running else []
+        users += (
+            item for item in self._captured_under[node] if uses_fixture(item, fixturedef.argname)
+        )
+        if not (captured := list(filter(choice.captures, users))):
+            return None
+        if request.scope in ("class", "module"):
+            folder = node.path.parent / FOLDER
+        else:
+            defined_in = self._root / fixturedef.baseid.partition("::")[0]
+            folder = (defined_in if defined_in.is_dir() else defined_in.parent) / SHARED_FOLDER
+        return self._stretch(folder, options_of(node), all(map(choice.needs_flag, captured)))
+
+    def note_items(self, items: list[pytest.Item]) -> None:
+        self._captured_under.clear()
+        for item in filter(self._choice.captures, items):
+            for node in item.listchain():
+                self._captured_under[node].append(item)
 
     # Outermost, so that it has the last word over xfail.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -38,55 +128,17 @@ class Watch:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        store = item.stash.get(_RECORDINGS, None)
-        if store is not None:
-            # Under any other policy, a miss is that of a call which asked for cache-only itself.
-            if self._policy is CACHE_ONLY:
-                self._fail_on_misses(report, call.excinfo.value if call.excinfo else None, store)
-            if call.when == "teardown":
-                # On the report, because that is what reaches xdist's controller.
-                setattr(report, REPORT_FIELD, self._usage(item, store))
-                del item.stash[_RECORDINGS]
+        watched = self._stretches.watched
+        if misses := [miss for each in watched for miss in each.take_misses()]:
+            fail_for(misses, report, call.excinfo.value if call.excinfo else None, self._remedy)
+        if call.when == "teardown" and watched:
+            # On the report, because that is what reaches xdist's controller.
+            usage = Usage(
+                policy=str(self._policy),
+                test_folder=str(item.path.parent),
+                stretches=[each.take_keys() for each in watched],
+                lacking=str(self._stretches.lacking or ""),
+            )
+            setattr(report, REPORT_FIELD, usage)
+            self._stretches.forget_the_ended()
         return report
-
-    def _usage(self, item: pytest.Item, store: Recordings) -> Usage:
-        prices = {key: entry.cost.usd for key, entry in store.written.items()}
-        return Usage(
-            policy=str(self._policy),
-            test_folder=str(item.path.parent),
-            asked=list(store.asked),
-            found=list(store.found),
-            written={key: None if usd is None else str(usd) for key, usd in prices.items()},
-        )
-
-    def _fail_on_misses(
-        self, report: pytest.TestReport, raised: BaseException | None, store: Recordings
-    ) -> None:
-        misses, store.misses = store.misses, []
-        if not misses:
-            return
-        store.found -= {miss.key for miss in misses}
-        text = "\n\n".join(dict.fromkeys(map(str, misses)))
-        text = re.sub(_GENERAL_REMEDY, f"run pytest once with {self._remedy} to record it", text)
-        if not report.failed or _is_one_of(misses, raised):
-            report.longrepr = text + _asked_at(report.location[0], raised)
-        elif add_section := getattr(report.longrepr, "addsection", None):
-            add_section("missing recordings", text)
-        else:
-            report.longrepr = f"{report.longrepr}\n\n{text}"
-        report.outcome = "failed"
-        vars(report).pop("wasxfail", None)
-
-
-def _is_one_of(misses: list[CacheMissError], raised: BaseException | None) -> bool:
-    """An SDK raises an error of its own, on the response that names the key which missed."""
-    headers = getattr(getattr(raised, "response", None), "headers", None)
-    key = headers.get("x-lmcache-key") if isinstance(headers, Mapping) else None
-    return any(raised is miss or (key and key == miss.key) for miss in misses)
-
-
-def _asked_at(file: str, raised: BaseException | None) -> str:
-    """The test's own line, in place of a traceback that is nearly all the cache's or an SDK's."""
-    frames = traceback.extract_tb(raised.__traceback__) if raised else []
-    own = [each for each in frames if each.filename.endswith(file)]
-    return f"\n\n{file}:{own[-1].lineno}: {own[-1].line}" if own else ""

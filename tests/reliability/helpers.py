@@ -17,7 +17,10 @@ processes.set_forkserver_preload(
     [
         "filelock",
         "pytest",
+        "lmcache.runtime.runtime",
+        "lmcache.testing.catching",
         "lmcache.testing.scripted",
+        "lmcache.testing.watch",
         "lmcache.cache.cached_lm",
         "lmcache.manage",
         "lmcache.stores.open",

@@ -22,7 +22,8 @@ def test_the_first_run_records_beside_the_tests_and_the_second_replays(project):
     assert (project.calls, project.recordings()) == (0, recorded)
 
 
-def test_a_project_that_does_not_use_it_loads_no_cache_and_sees_nothing(project):
+def test_a_project_that_does_not_use_it_loads_no_cache_and_sees_nothing(tmp_path):
+    project = Project(tmp_path, is_fresh=True)
     code = """
         import sys
 

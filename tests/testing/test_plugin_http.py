@@ -70,7 +70,7 @@ def test_clients_that_are_never_closed_leave_no_socket_to_warn_about(tmp_path):
 
 
 def test_a_client_without_its_extra_names_it(tmp_path):
-    project = Project(tmp_path)
+    project = Project(tmp_path, is_fresh=True)
     project.write("conftest.py", "import sys; sys.modules['httpx2'] = None")
     project.write_tests("def test_it(lm_cache): lm_cache.http_client()")
     assert "needs the 'proxy' extra" in project.pytest(status=1)

@@ -5,6 +5,7 @@ import pytest
 from tests.testing.project import XDIST, Project
 
 PRUNE = "--lm-cache-prune"
+ONE_WORKER = (*XDIST[:-1], "1")  # Enough to part the tests from the process that prunes.
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +34,7 @@ def kept(project, folder="tests"):
 
 
 @pytest.mark.parametrize(
-    "workers", [(), XDIST, (*XDIST, "--dist=loadgroup")], ids=["alone", "xdist", "groups"]
+    "workers", [(), XDIST, (*ONE_WORKER, "--dist=loadgroup")], ids=["alone", "xdist", "groups"]
 )
 def test_a_full_run_drops_what_no_test_used_and_nothing_else(project, workers):
     project.write("tests/lm-recordings/README.md", "Not a recording.")
@@ -67,7 +68,7 @@ def test_recordings_go_once_their_folder_has_no_use_for_the_fixture(project):
     ("arguments", "reason"),
     [
         (["-k", "test_a"], "-k leaves tests out"),
-        (["-k", "test_a", *XDIST], "-k leaves tests out"),
+        (["-k", "test_a", *ONE_WORKER], "-k leaves tests out"),
         (["-m", "not slow"], "-m leaves tests out"),
         (["--deselect", "tests/test_more.py"], "--deselect leaves tests out"),
         (["--lf"], "--last-failed leaves tests out"),
@@ -89,7 +90,7 @@ def test_a_filtered_run_drops_nothing_and_says_why(project, arguments, reason):
     [
         ("assert False", (), 1),
         ("raise KeyboardInterrupt", (), 2),
-        ("os._exit(1)", XDIST, 1),
+        ("os._exit(1)", ONE_WORKER, 1),
     ],
 )
 def test_a_run_that_does_not_pass_drops_nothing(project, ending, arguments, status):
@@ -108,18 +109,18 @@ _TAKES_A_TEST_AWAY = """
     ("file", "code", "arguments"),
     [
         ("test_more.py", "@pytest.mark.skip\ndef test_c(lm_cache): ...", ()),
-        ("test_more.py", "@pytest.mark.skip\ndef test_c(lm_cache): ...", XDIST),
+        ("test_more.py", "@pytest.mark.skip\ndef test_c(lm_cache): ...", ONE_WORKER),
         ("test_more.py", "@pytest.mark.xfail\ndef test_c(lm_cache): assert False", ()),
         (
             "test_more.py",
             "def test_c(request): request.getfixturevalue('lm_cache'); pytest.skip()",
             (),
         ),
-        ("test_more.py", "pytest.importorskip('no_such_module')", XDIST),
+        ("test_more.py", "pytest.importorskip('no_such_module')", ONE_WORKER),
         ("test_more.py", "def test_c(lm_cache): pytest.exit('enough', returncode=0)", ()),
         ("conftest.py", "collect_ignore = ['test_more.py']", ()),
         ("conftest.py", "", ("--ignore=tests/test_more.py",)),
-        ("conftest.py", _TAKES_A_TEST_AWAY, XDIST),
+        ("conftest.py", _TAKES_A_TEST_AWAY, ONE_WORKER),
     ],
 )
 def test_a_folder_with_a_test_that_did_not_run_keeps_all(project, file, code, arguments):

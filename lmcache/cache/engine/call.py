@@ -51,7 +51,7 @@ class Call:
         policy: LmCachePolicy | str | None,
         context: CallContext | None = None,
     ) -> None:
-        self.engine = engine
+        self.engine = engine = engine.acting()
         self.question = question
         self.context = context = context or call_context.get()
         self.namespace = engine.namespace_in(context)

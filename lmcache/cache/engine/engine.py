@@ -1,6 +1,7 @@
 """The engine: a store, a policy and those who listen. `path.py` runs a call with one."""
 
 import json
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
@@ -44,6 +45,7 @@ class Engine:
     listeners: list[Listener] = field(default_factory=list)
     in_flight: InFlight = field(default_factory=InFlight)
     order: CallOrder | None = None
+    has_default_store: bool = False  # Its code named none.
 
     def __post_init__(self) -> None:
         if self.on_error not in ("warn", "raise"):
@@ -60,6 +62,10 @@ class Engine:
     def report(self) -> Report:
         report = self.ledger.report(self.backend.location, self.policy)
         return self.order.annotated(report) if self.order else report
+
+    def acting(self) -> "Engine":
+        """The engine that runs its next call: itself, unless a test has one stand in for it."""
+        return stand_ins[-1](self) if stand_ins and self.has_default_store else self
 
     def policy_in(self, context: CallContext, asked: LmCachePolicy | str | None) -> LmCachePolicy:
         policy = (context.policy or self.policy) if asked is None else LmCachePolicy(asked)
@@ -85,3 +91,7 @@ class Engine:
         first, step = numbering_of(question, context)
         repeat = self.counter.peek(finish_key(draft.copy(), first)) if self.counter and step else 0
         return finish_key(draft, first + repeat * step)
+
+
+stand_ins: list[Callable[[Engine], Engine]] = []
+"""Asked at each call, since an engine that an import or a fixture builds outlives any test."""
