@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -15,14 +15,13 @@ from lmcache.cache.engine.question import Reply
 from lmcache.cache.entry import Answer, AnswerFormat, HttpResponse
 from lmcache.http.links import Link
 from lmcache.http.question import HttpQuestion
-from lmcache.http.replies import refusal
-from lmcache.http.sender import HttpSender
+from lmcache.http.sender import HttpSender, StatusError
 from lmcache.lm.cost import Cost
 from lmcache.lm.response import TokenUsage
-from lmcache.wire.batches.layout import Batch, size_of
+from lmcache.wire.batches.layout import Batch, Layout, size_of
 from lmcache.wire.batches.replies import BatchReply, MismatchError, UnknownShapeError
 from lmcache.wire.batches.shares import decimal_shares, whole_shares
-from lmcache.wire.fields import as_object, error_message, read_object
+from lmcache.wire.fields import Json, as_object, error_message, read_object
 from lmcache.wire.secrets import scrub
 
 _SIGNS_THE_BODY = re.compile("md5|digest|sha-?256|signature")
@@ -31,13 +30,16 @@ _OF_THE_BODY = ("content-length", "content-encoding", "transfer-encoding", "idem
 _REFUSED_INPUT = (400, 413, 422)
 
 
+class BadReplyError(Exception):
+    """The reply's vectors, if it has any, cannot be matched with the inputs that were sent."""
+
+
 class InputQuestion(HttpQuestion):
     """The request for one input of a batch."""
 
-    def __init__(self, whole: HttpQuestion, batch: Batch, given: Any) -> None:
-        vars(self).update(vars(whole), body=batch.body_for_one(given))
-        self.given = given
-        self._whole, self._layout = whole, batch.layout
+    def __init__(self, whole: HttpQuestion, layout: Layout, body: Json) -> None:
+        vars(self).update(vars(whole), body=body)
+        self._whole, self._layout = whole, layout
         self._last_read: BatchReply | None = None
 
     def secrets(self) -> list[str]:
@@ -59,44 +61,38 @@ class InputQuestion(HttpQuestion):
 
 
 class BatchSender(HttpSender):
-    """Sends the missing inputs. A signed body cannot be changed, and so is sent whole.
-
-    A reply that cannot be taken apart is the answer of the call itself, which then has no items.
-    """
-
-    objection: str | None = None
+    """Sends the missing inputs. A signed body cannot be changed, and so is sent whole."""
 
     def __init__(
-        self,
-        whole: HttpQuestion,
-        batch: Batch,
-        asked: Sequence[ItemCall],
-        missing: Sequence[ItemCall],
-        link: Link,
+        self, whole: HttpQuestion, batch: Batch, asked: Sequence[ItemCall], link: Link
     ) -> None:
+        missing = [item for item in dict.fromkeys(asked) if not item.found]
         self.is_as_asked = len(missing) == len(asked) or _is_signed(whole.request)
         self._layout = batch.layout
         self._sent = asked if self.is_as_asked else missing
-        given = dict(zip(asked, batch.inputs, strict=True))
-        self._inputs = [given[item] for item in self._sent]
+        self._inputs = [batch.inputs[item.place] for item in self._sent]
         self.question = whole if self.is_as_asked else _with(whole, batch.body_for(self._inputs))
         super().__init__(self.question, link)
 
     async def send(self, call: Call, bill: Bill) -> Reply:
         assert isinstance(call, RequestCall)
         call.is_going_out()
-        reply = await super().send(call, bill)
+        try:
+            reply = await super().send(call, bill)
+        except StatusError:
+            self._say_what_was_sent()
+            raise StatusError(self.upstream, self.unsent) from None
         try:
             parts = self._parts(reply, bill.paid)
         except MismatchError as error:
-            self.objection = f"the reply does not fit the request: {error}"
+            raise self._bad_reply(str(error)) from None
         except UnknownShapeError:
-            self.objection = reply.objection
-        else:
-            await call.store(parts)
-            return Reply(None)
-        call.items = ()
-        return Reply(reply.answer, objection=self.objection)
+            if reply.objection:
+                raise self._bad_reply(reply.objection) from None
+            call.cache_whole()
+            return reply
+        await call.store(parts)
+        return Reply(None)
 
     def _parts(self, reply: Reply, paid: Cost) -> list[Part]:
         whole, weights = reply.answer, list(map(size_of, self._inputs))
@@ -123,24 +119,22 @@ class BatchSender(HttpSender):
         reader.read_body(body)
         return reader.is_finished and not reader.failure
 
-    def error_response(self, places: Mapping[ItemCall, int]) -> httpx2.Response:
-        """The provider's error. If it may name an input by its place, it says which were sent."""
+    def _say_what_was_sent(self) -> None:
+        """Adds to an error that may name an input by its place among those that were sent."""
         document = read_object(self.unsent.decode(errors="replace")) or {}
         holder = as_object(document.get("error")) or document
         name = "message" if "message" in holder else "error"
         is_about_inputs = not self.is_as_asked and self.upstream.status_code in _REFUSED_INPUT
         if is_about_inputs and isinstance(holder.get(name), str) and re.search(r"\d", str(holder)):
-            sent = ", ".join(str(places[item]) for item in self._sent)
+            sent = ", ".join(str(item.place) for item in self._sent)
             holder[name] += f" (lmcache sent only the inputs that it lacks, your indexes {sent})"
             self.unsent = json.dumps(document).encode()
-        return self.whole_response()
 
-    def bad_reply(self) -> httpx2.Response:
-        """For a reply whose vectors, if it has any, would be taken for those of other inputs."""
-        message = f"{self.question.fingerprint} gave no usable vectors: {self.objection}"
+    def _bad_reply(self, why: str) -> BadReplyError:
+        message = f"{self.question.fingerprint} gave no usable vectors: {why}"
         if error := (read_object(self.unsent.decode(errors="replace")) or {}).get("error"):
             message += f" ({error_message(error)})"
-        return refusal(502, "bad_reply", scrub(message, self.question.secrets()))
+        return BadReplyError(scrub(message, self.question.secrets()))
 
 
 def _is_signed(request: httpx2.Request) -> bool:
@@ -150,7 +144,7 @@ def _is_signed(request: httpx2.Request) -> bool:
     return is_named or re.search("AWS4|HMAC|SIGNATURE", scheme.upper()) is not None
 
 
-def _with(whole: HttpQuestion, body: dict[str, Any]) -> HttpQuestion:
+def _with(whole: HttpQuestion, body: Json) -> HttpQuestion:
     asked, question = whole.request, whole.with_body(body)
     question.request = httpx2.Request(
         asked.method,

@@ -15,6 +15,7 @@ except ImportError:
 from lmcache.cache.engine.call import Call
 from lmcache.cache.engine.context import call_context, scope
 from lmcache.cache.engine.engine import Engine, OnError, Repeats
+from lmcache.cache.engine.items import WholeCall
 from lmcache.cache.engine.path import run_call
 from lmcache.cache.engine.relay import CallerTimedOut, Relay
 from lmcache.cache.errors import CacheMissError, LmCacheFailure
@@ -148,15 +149,14 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
             question.record_for_offline(self._engine.policy_in(call_context.get(), question.policy))
         role, label = question.role, question.label
         with scope(role=role, label=label) if role or label else nullcontext():
-            call = Call(self._engine, question, question.policy)
+            kind = WholeCall if question.api and question.api.batch_layout else Call
+            call = kind(self._engine, question, question.policy)
         event, sender = call.event, HttpSender(question, link)
         try:
-            if question.api and question.api.batch_layout:
-                items = await by_item(call, link)
-                if isinstance(items, Call):
-                    call, event = items, items.event
-                elif joined := await items.response():
+            if isinstance(call, WholeCall):
+                if not isinstance(joined := await by_item(call, link), Call):
                     return joined
+                call, event = joined, joined.event
             result = await run_call(call, sender)
         except StatusError as error:
             failure = error.replayed() if event.policy is CACHE_ONLY else sender.whole_response()

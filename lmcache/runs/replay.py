@@ -31,6 +31,13 @@ class RunReplay:
         self._backend = backend_of(store)
         self.answers = Answers(store)
 
+    def has_call(self, key: str) -> bool:
+        return key in self._keys
+
+    @cached_property
+    def _keys(self) -> set[str | None]:
+        return {call.key for call in self._calls}
+
     async def entry_for(
         self, event: CallEvent, route: Route, nearest_in: NearestIn
     ) -> LmCacheEntry:

@@ -33,6 +33,7 @@ class Call:
 
     # A hit sets few of these.
     may_collapse = False  # Whether it may be meant as one of several samples.
+    arrives_at_once = True
     is_looked_up = True
     keeps_sample = False
     store_is_down = False
@@ -61,8 +62,13 @@ class Call:
         )
         event.label, event.is_nested = context.label, bool(context.outer)
         self._find_key()
-        if engine.order:
-            engine.order.asked(event)
+        if self.arrives_at_once:
+            self.arrive()
+
+    def arrive(self) -> None:
+        """Takes its place in the run's order."""
+        if self.engine.order:
+            self.engine.order.asked(self.event)
 
     def _find_key(self) -> None:
         engine, question, event = self.engine, self.question, self.event

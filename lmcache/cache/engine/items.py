@@ -2,22 +2,19 @@
 
 Each item is a call, with its own key, lease, entry and event. The request that is sent for the
 missing ones is admitted, billed and seen through like any other, and then ends their calls.
+The first item stands for them all in a run's order.
 """
 
-import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from lmcache.cache.engine import reading, writing
+from lmcache.cache.engine import writing
 from lmcache.cache.engine.call import Call
-from lmcache.cache.engine.question import Reply, Route
+from lmcache.cache.engine.question import Question, Reply
 from lmcache.cache.entry import Answer, LmCacheEntry
-from lmcache.cache.errors import CacheMissError
 from lmcache.cache.merging.lease import Lease
-from lmcache.cache.outcome import CacheStatus
-from lmcache.cache.policy import CACHE_ONLY, READ_WRITE, READS
 from lmcache.lm.cost import Cost
 from lmcache.support.waiting import pacer
 
@@ -43,14 +40,28 @@ class SharedLease(Lease):
             Lease.stand_down(each)
 
 
+class WholeCall(Call):
+    """A request that may have items. It arrives only if it turns out to be cached whole."""
+
+    arrives_at_once = False
+
+
 class ItemCall(Call):
     """One item. `answer` is what the caller is to get, and `cost` what that once cost."""
 
+    arrives_at_once = False
     times_asked = 1
     times_sent = 0
     found: LmCacheEntry | None = None
     answer: Answer | None = None
     cost = Cost.zero()
+
+    def __init__(self, whole: Call, question: Question, place: int) -> None:
+        """`place` is where the request first has it."""
+        super().__init__(whole.engine, question, whole.event.policy, whole.context)
+        self.place = place
+        self.event.is_nested |= place > 0
+        self.arrive()
 
     @cached_property
     def lease(self) -> SharedLease:
@@ -86,20 +97,30 @@ class Part(NamedTuple):
 
 
 class RequestCall(Call):
-    """The request for the missing `items`. With none, it is a call like any other."""
+    """The request for those of `items` that are missing."""
 
-    is_looked_up = False
-    items: Sequence[ItemCall] = ()
+    arrives_at_once = is_looked_up = False
+
+    def __init__(self, question: Question, items: Sequence[ItemCall]) -> None:
+        self._first = first = items[0]
+        super().__init__(first.engine, question, first.event.policy, first.context)
+        self.items = [item for item in items if not item.found]
+        self.is_cached_whole = False
+        peers = [self.lease, *(each.lease for each in self.items)]
+        for each in peers:
+            each.peers = peers
 
     @cached_property
     def lease(self) -> SharedLease:
         return SharedLease(self.engine.backend, self.event.key)
 
-    def carry(self, items: Sequence[ItemCall]) -> None:
-        self.items = items
-        peers = [self.lease, *(each.lease for each in items)]
-        for each in peers:
-            each.peers = peers
+    def turn(self, hit: LmCacheEntry | None = None) -> Awaitable[None] | None:
+        return self._first.turn()
+
+    def cache_whole(self) -> None:
+        """Its reply cannot be taken apart, and so is its own answer."""
+        self.is_cached_whole = True
+        self.arrive()
 
     def is_going_out(self) -> None:
         """It may run on another loop than its caller, and outlive that one."""
@@ -130,8 +151,11 @@ class RequestCall(Call):
                 writing.store_later(part.item, part.reply, part)
 
     def _announce(self) -> None:
-        if not self.items:
+        if self.is_cached_whole:
             super()._announce()
+            for item in self.items:
+                item.event.reason = "its batch is cached whole"
+                item.end()
             return
         sent, (first, *others) = self.event, self.items
         for item in others:
@@ -157,68 +181,3 @@ def _less(whole: Cost, part: Cost) -> Cost:
         seconds=max(whole.seconds - part.seconds, 0),
         usd=whole.usd and whole.usd - (part.usd or 0),
     )
-
-
-async def find(items: Sequence[ItemCall], route: Route) -> list[ItemCall]:
-    """Finds what is stored or on its way, and returns the other items, with their leases held."""
-    policy, is_down = items[0].event.policy, False
-    for item in items if policy in READS else ():
-        await pacer.take(1)
-        item.take(reading.at_hand(item) or (None if is_down else await reading.read(item)))
-        is_down |= item.store_is_down
-    started = time.monotonic()
-    # In the order of their keys, so that no two requests each wait for an item of the other's.
-    for item in (
-        sorted(items, key=lambda each: each.event.key or "") if policy is READ_WRITE else ()
-    ):
-        if not item.found:
-            await pacer.take(_STEPS_PER_ITEM)
-            item.store_is_down = is_down
-            left = route.timeout and max(route.timeout - (time.monotonic() - started), 0)
-            item.take(await reading.merge(item, route._replace(timeout=left)))
-            is_down = item.store_is_down
-            if item.found:
-                item.lease.end()
-    return [item for item in items if not item.found]
-
-
-async def refuse_offline(missing: Sequence[ItemCall], places: Mapping[ItemCall, int]) -> None:
-    """Raises CacheMissError, with the diff of the first, if the items may not be sent."""
-    first = missing[0]
-    if first.event.policy is CACHE_ONLY:
-        miss = await reading.offline_miss(first)
-        summary = f"{len(missing):,} of {len(places):,} inputs are not cached"
-        for item in missing:
-            item.event.error = CacheMissError(
-                f"input {places[item]} is not cached", key=item.event.key
-            )
-        first.event.error = error = CacheMissError(
-            f"{summary}, the first at index {places[first]}\n{miss}", key=miss.key
-        )
-        raise error
-
-
-def end_found(items: Sequence[ItemCall], *, was_received: bool) -> None:
-    """Ends the hits. A request that failed has saved nothing, and one that was sent no call."""
-    calls = int(all(item.found for item in items))
-    for item in items:
-        if item.found:
-            event = item.event
-            event.status, event.entry, event.was_received = (
-                CacheStatus.HIT,
-                item.found,
-                was_received,
-            )
-            if was_received:
-                event.saved, calls = item.saving(calls), 0
-            if event.key and event.policy is READ_WRITE:
-                item.engine.backend.count_hit(event.key)
-            item.end()
-
-
-def end_unsent(items: Sequence[ItemCall], error: BaseException) -> None:
-    for item in items:
-        if not item.found:
-            item.event.error = item.event.error or error
-            item.lease.end()
-            item.end()

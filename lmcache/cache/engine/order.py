@@ -16,6 +16,9 @@ NearestIn = Callable[[LmCacheStore], Awaitable[str]]
 class Replay(Protocol):
     """Gives calls what they had in an earlier run."""
 
+    def has_call(self, key: str) -> bool:
+        """Whether that run made a call with this key."""
+
     async def entry_for(
         self, event: CallEvent, route: Route, nearest_in: NearestIn
     ) -> LmCacheEntry:

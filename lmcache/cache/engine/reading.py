@@ -57,6 +57,8 @@ async def has_entry(call: Call) -> bool:
     """Whether something usable is stored for a call that has not begun. A fault says no."""
     backend, key = call.engine.backend, call.event.key
     assert key
+    if (order := call.engine.order) and order.replay:
+        return order.replay.has_call(key)
     try:
         entry = at_hand(call) or await backend.lookup(key)
     except Exception:  # Whatever is read next meets it too, and counts it.
@@ -93,15 +95,19 @@ async def merge(call: Call, route: Route) -> LmCacheEntry | None:
     ).entry()
 
 
+async def from_the_replay(call: Call, replay: Replay, route: Route) -> LmCacheEntry:
+    return await replay.entry_for(
+        call.event,
+        route,
+        lambda store: nearest_in(store, call.question, call.namespace, call.event.sample),
+    )
+
+
 async def replayed(call: Call, replay: Replay, route: Route) -> Cached[Any]:
     """Ends the call as it ended in the run that is replayed, and in its turn."""
     await pacer.take(1)
     try:
-        entry = await replay.entry_for(
-            call.event,
-            route,
-            lambda store: nearest_in(store, call.question, call.namespace, call.event.sample),
-        )
+        entry = await from_the_replay(call, replay, route)
     except Exception:
         if turn := call.turn():
             await turn
