@@ -20,6 +20,7 @@ from lmcache.http.capturing.targets import targets_in
 from lmcache.http.proxy.app import Proxy
 from lmcache.http.transport import CachingTransport
 from lmcache.runtime.ending import finish
+from lmcache.runtime.runs import invitation_of
 from lmcache.support.text import printable
 
 
@@ -69,6 +70,7 @@ class RunServers:
             "proxy": self._proxy_url,
             "offline": self._is_offline,
             "targets": self._targets,
+            "record": invitation_of(self._engine),
         }
         urls = self.redirection.variables(self._proxy_url, is_offline=self._is_offline)
         keys = self.redirection.stand_in_keys() if self._is_offline else {}

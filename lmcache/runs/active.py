@@ -9,6 +9,7 @@ from pathlib import Path
 from time import monotonic_ns
 
 from lmcache.cache.backend import backend_of
+from lmcache.cache.engine.enclosing import Outcome
 from lmcache.cache.engine.events import CallEvent
 from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.errors import LmCacheError
@@ -17,6 +18,7 @@ from lmcache.cache.store import LmCacheStore
 from lmcache.runs.arrival import Arrival, last_arrival
 from lmcache.runs.following.follower import Follower
 from lmcache.runs.following.spacing import Spacing
+from lmcache.runs.lines import told_call
 from lmcache.runs.reading import RecordError, RunSummary, read_summary
 from lmcache.runs.recorder import Recorder
 from lmcache.runs.replay import RunReplay
@@ -43,6 +45,7 @@ class ActiveRun:
         callers_are_remote: bool,
     ) -> None:
         self.recorder, self.follower, self.replay = recorder, follower, replay
+        self.own_recorder: Recorder | None = None  # Of a named run inside another.
         self._id = recorder.header.id
         self._order = follower.order if follower else None
         self._callers_are_remote = callers_are_remote
@@ -50,7 +53,6 @@ class ActiveRun:
         since_start = time.time() - recorder.header.started.timestamp()
         self._zero = monotonic_ns() // 1000 - round(since_start * 1e6)
         self._moment = 0
-        self._has_paid = False
         self._why_it_paid: list[str] = []
         with LOCK:
             _active_runs.add(self)
@@ -72,6 +74,7 @@ class ActiveRun:
         if key is None and not event.question.model:  # It is no model call.
             return
         event.arrival = arrival = Arrival(self._id, key, is_blocking.get())
+        event.run = self._id
         if not (self._callers_are_remote or event.is_nested):
             last_arrival.set(arrival)
         if follower is None or key is None:
@@ -90,12 +93,20 @@ class ActiveRun:
         self._spacing, self._order = Spacing(), None
         if self.follower:
             self.follower.order = None
-        self.recorder.go_on_after_a_fork()
+        for each in self._recorders():
+            each.go_on_after_a_fork()
+
+    def _recorders(self) -> list[Recorder]:
+        return [self.recorder, self.own_recorder] if self.own_recorder else [self.recorder]
+
+    def open_records(self) -> None:
+        for each in self._recorders():
+            each.open_unless_closed()
 
     async def going_live(self, event: CallEvent, replaces: bool) -> None:
         if not isinstance(arrival := event.arrival, Arrival):
             return
-        arrival.is_live = self._has_paid = True
+        arrival.is_live = True
         if self.follower and arrival.place is not None:
             self.follower.stop("a call that it made had to be paid for again")
         if replaces and event.key and self.recorder.keeper and self.recorder.has_earlier_runs:
@@ -140,8 +151,15 @@ class ActiveRun:
         if event.error is not None or not event.was_received:
             arrival.mark = arrival.after  # A rerun will not fail here, and makes no retry.
         self.recorder.add(event, arrival)
+        if self.own_recorder:
+            self.own_recorder.add(event, arrival)
         if self._spacing.awaits_request:
             self._spacing.ended(arrival)
+
+    def heard(self, told: Outcome) -> None:
+        """Records a call of a cache inside this run, unless that has recorded it here itself."""
+        if told.get("run") != self._id and (told["model"] or told.get("key")):
+            self.recorder.add_told(told_call(told, self._now()))
 
     def annotated(self, report: Report) -> Report:
         notes, follower = list(self._why_it_paid), self.follower
@@ -156,11 +174,11 @@ class ActiveRun:
 
     async def aclose(self, store: LmCacheStore) -> None:
         """Ends the record. The run can still go on, and be closed again."""
-        await self.recorder.aclose()
+        for each in self._recorders():
+            await each.aclose()
         if self.replay:
             await self.replay.answers.kept.aclose()
-        elif self.follower and self._has_paid and self.recorder.is_written and not self.recorder.by:
-            self._has_paid = False
+        elif self.follower and self.recorder.is_written and not self.recorder.by:
             explaining = in_thread(_why_it_paid, self.follower.run, self.recorder.path, store)
             if await wait(explaining, _EXPLAINING_SECONDS):
                 self._why_it_paid = explaining.result()
@@ -169,15 +187,17 @@ class ActiveRun:
 def _why_it_paid(before: RunSummary, record: Path, store: LmCacheStore) -> list[str]:
     """A store of the user's own may belong to the caller's event loop, so it is left alone."""
     with suppress(OSError, RecordError, LmCacheError):
-        if not backend_of(store).runs_users_code:
-            return run_blocking(why_it_paid(before, read_summary(record), store))
+        after = read_summary(record)
+        has_paid = after.totals.misses or after.totals.refreshed
+        if has_paid and not backend_of(store).runs_users_code:
+            return run_blocking(why_it_paid(before, after, store))
     return []
 
 
 def _open_records() -> None:
     """A forked process adds to its parent's record, which must be there."""
     for run in list(_active_runs):
-        run.recorder.open_unless_closed()
+        run.open_records()
 
 
 def _go_on_after_a_fork() -> None:

@@ -4,6 +4,7 @@ from functools import lru_cache
 from json.encoder import encode_basestring_ascii
 from zlib import crc32
 
+from lmcache.cache.engine.enclosing import Outcome
 from lmcache.cache.engine.events import CallEvent
 from lmcache.cache.engine.relay import CallerTimedOut
 from lmcache.cache.entry import HttpResponse, LmCacheEntry
@@ -11,7 +12,7 @@ from lmcache.lm.cost import Cost
 from lmcache.lm.messages import Text, ToolCall
 from lmcache.runs.arrival import Arrival
 from lmcache.runs.kept import answer_id
-from lmcache.runs.record import CANCELLED, NO_COST, Figures, Line, RecordedCall
+from lmcache.runs.record import CANCELLED, NO_COST, TOLD, Figures, Line, RecordedCall
 from lmcache.support import jsontext
 from lmcache.wire.apis import apis_at
 from lmcache.wire.secrets import scrub
@@ -63,6 +64,26 @@ def recorded(
         answered=arrival.answered / 1e6,
         paid=_figures(event.spent),
         spared=_figures(event.saved),
+    )
+
+
+def told_call(told: Outcome, now: int) -> RecordedCall:
+    """A call that a cache inside the run has told of. Its answer is in that cache's own store."""
+    spent, saved = (Cost.model_validate(told.get(name, _FREE())) for name in ("spent", "saved"))
+    return RecordedCall(
+        status="failed" if told["has_failed"] else told["status"],
+        key=told.get("key"),
+        reason=told["reason"] and _scrubbed(told["reason"]),
+        error="LmError" if told["has_failed"] else None,
+        role=told["role"],
+        model=told["model"],
+        label=told.get("label"),
+        was_stored=False,
+        by=TOLD,
+        asked=max(now / 1e6 - spent.seconds, 0),
+        answered=now / 1e6,
+        paid=_figures(spent) if spent.llm_calls else NO_COST,
+        spared=_figures(saved) if saved.llm_calls else NO_COST,
     )
 
 

@@ -175,13 +175,14 @@ def adapter_of(kind: type) -> TypeAdapter[Any]:
 
 
 def _is_being_written(file: IO[bytes]) -> bool:
-    """A writer holds a lock, which the system takes back however the process ends."""
+    """Each writer holds a lock, which the system takes back however the process ends."""
     if sys.platform == "win32":
         return False
     import fcntl
 
     try:
-        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file, fcntl.LOCK_UN)
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False

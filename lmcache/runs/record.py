@@ -11,6 +11,7 @@ from lmcache.lm.cost import Cost
 
 RECORD_VERSION = 1
 CANCELLED = "cancelled"
+FORKED, TOLD = "fork", "cache"
 
 CallStatus = Literal["hit", "miss", "refreshed", "bypassed", "failed"]
 _Key = Annotated[str, Field(pattern=f"^{KEY_PATTERN}$")]
@@ -46,7 +47,7 @@ class RecordedCall:
     `answer` tells the entry that it got from others that its key has had, and `said` is a checksum
     of what that answer says. `error` names the kind of a failure. `after` begins the key of the
     call that its task or thread had made last. A repeat has its number and its `series`, which is
-    the key of the first. `by` names the process that made it, if that is not the run's own.
+    the key of the first. `by` names the fork, `Runtime` or cache inside the run that made it.
     `asked_as` is the key that it was asked under, if it was answered under another.
     """
 

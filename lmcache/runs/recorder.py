@@ -19,7 +19,7 @@ from lmcache.runs.keeper import Keeper
 from lmcache.runs.kept import answer_id
 from lmcache.runs.lines import hit_line, recorded
 from lmcache.runs.reading import RunSummary
-from lmcache.runs.record import Header, Line
+from lmcache.runs.record import FORKED, Header, Line, RecordedCall
 from lmcache.runs.writing import RecordWriter, call_line
 from lmcache.stores.exported import ExportedLmCache
 from lmcache.stores.sqlite.store import SqliteLmCache
@@ -27,7 +27,6 @@ from lmcache.support import upkeep
 from lmcache.support.process import LOCK
 from lmcache.support.waiting import run_blocking
 
-FORKED = "fork"
 _HITS_PER_BATCH = 64
 _SECONDS_PER_WRITE = 0.005
 _WRITES_IN_A_BURST = 32
@@ -35,7 +34,7 @@ _HIT = CacheStatus.HIT
 
 
 class Recorder:
-    """The record is made at the first call. With a name in `by`, it is another process's."""
+    """The record is made at the first call. With a name in `by`, this is only adding to it."""
 
     def __init__(
         self,
@@ -51,7 +50,7 @@ class Recorder:
         self.keeper = None if is_read_only else Keeper(store)
         # SQLite drops nothing by itself, and a refresh through a run keeps what it replaces.
         is_safe = isinstance(store, SqliteLmCache) and not (store.ttl or store.max_bytes)
-        self._keeps_all = header.is_named or not is_safe
+        self.keeps_all = header.is_named or not is_safe
         self._earlier_are_kept = bool(
             followed
             and followed.ended
@@ -76,12 +75,7 @@ class Recorder:
     def open(self) -> RecordWriter:
         with LOCK:
             if self._writer is None:
-                folder = self.path.parent
-                self._writer = (
-                    RecordWriter(self.path, None)
-                    if self.by
-                    else RecordWriter.create(folder, self.header)
-                )
+                self._writer = RecordWriter(self.path.parent, self.header, is_owner=not self.by)
                 weakref.finalize(self, self._writer.close)  # At exit, too.
                 _open_recorders.add(self)
             return self._writer
@@ -102,6 +96,12 @@ class Recorder:
                 self._write_batch()
             elif len(self._batch) == 1:
                 self._write_now_or_soon()
+
+    def add_told(self, call: RecordedCall) -> None:
+        """A call of a cache inside the run, which is known only by what that cache has told."""
+        with LOCK:
+            self._batch.append(call_line(call))
+            self._write_now_or_soon()
 
     def _write_now_or_soon(self) -> None:
         """A write for each hit would cost half as much again, so a flood of them is batched."""
@@ -128,7 +128,7 @@ class Recorder:
             return call_line(recorded(event, arrival, None, self.by))
         answer, known = answer_id(entry), arrival.recorded
         is_plain = not (event.reason or event.refused or event.error or not event.was_received)
-        may_be_lost = self._keeps_all or entry.ttl or not is_plain
+        may_be_lost = self.keeps_all or entry.ttl or not is_plain
         is_kept = self._earlier_are_kept and known and known.answer == answer
         if keeper and may_be_lost and not is_kept:
             keeper.keep(entry)
@@ -146,7 +146,7 @@ class Recorder:
 
     async def aclose(self) -> None:
         self._was_closed = True
-        if self.header.is_named:
+        if not self.by and (self.header.is_named or self.path.exists()):
             self.open()
         self._write_batch()
         if self.keeper:

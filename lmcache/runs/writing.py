@@ -3,6 +3,8 @@
 import logging
 import os
 import sys
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from io import FileIO
@@ -16,6 +18,7 @@ from lmcache.runs.folder import file_name, remove_old_records
 from lmcache.runs.reading import RecordError, adapter_of, read_calls
 from lmcache.runs.record import (
     RECORD_VERSION,
+    TOLD,
     Checkpoint,
     Header,
     Line,
@@ -30,7 +33,8 @@ from lmcache.support.text import printable
 logger = logging.getLogger("lmcache")
 
 MOST_CALLS = 500_000
-_CALLS_PER_CHECKPOINT = 256
+_CALLS_PER_CHECKPOINT = 512
+_WAITS_FOR_A_HEADER = 100
 
 
 def header_line(header: Header, totals: Checkpoint | None = None) -> bytes:
@@ -70,54 +74,48 @@ def _open_existing(path: str, flags: int) -> int:
 class RecordWriter:
     """Writes each line with one append, so that other processes can add theirs between them.
 
-    The caller keeps threads apart. Only the process that made the record writes its totals.
+    The caller keeps threads apart. Only the owner writes totals.
     """
 
-    def __init__(self, path: Path, header: Header | None) -> None:
-        """Makes the record, or with no `header` joins one that is there."""
-        self.path = path
+    def __init__(self, folder: Path, header: Header, *, is_owner: bool = True) -> None:
+        """Makes the record, unless another writer has."""
+        self.path = folder / file_name(header)
+        self.has_failed = False
         self._file: FileIO | None = None
-        self._owner = os.getpid() if header else None
+        self._owner = os.getpid() if is_owner else None
         self._totals = NO_CALLS
         self._uncounted: list[Line] = []
         self._lines = self._left_out = self._bytes = 0
-        self.has_failed = False
         try:
-            self._open(header)
+            make_store_folder(folder)
+            with suppress(FileExistsError):
+                self._open(_open_new)
+                self._append(header_line(header))
+                with suppress(OSError):
+                    remove_old_records(folder)
+                return
+            self._open(_open_existing)
+            for _ in range(_WAITS_FOR_A_HEADER):
+                if self.path.stat().st_size:
+                    break
+                time.sleep(0.01)
         except OSError as error:
             self._give_up(error)
 
-    @classmethod
-    def create(cls, folder: Path, header: Header) -> "RecordWriter":
-        writer = cls(folder / file_name(header), header)
-        with suppress(OSError):
-            remove_old_records(folder)
-        return writer
-
-    def _open(self, header: Header | None) -> None:
-        if header is None:
-            self._file = FileIO(self.path, "a", opener=_open_existing)
-            return
-        make_store_folder(self.path.parent)
-        self._file = FileIO(self.path, "a", opener=_open_new)
-        self._append(header_line(header))
-        self._lock()
-
-    def _lock(self) -> None:
-        if sys.platform != "win32" and self._file is not None:
+    def _open(self, opener: Callable[[str, int], int]) -> None:
+        self._file = FileIO(self.path, "a", opener=opener)
+        if sys.platform != "win32":
             import fcntl
 
             with suppress(OSError):  # Some network file systems have no locks.
-                fcntl.flock(self._file, fcntl.LOCK_EX)
+                fcntl.flock(self._file, fcntl.LOCK_SH)
 
     def add(self, calls: list[Line]) -> None:
         if self._file is None and not self.has_failed:  # A run that was closed can go on.
             try:
-                self._open(None)
+                self._open(_open_existing)
             except OSError as error:
                 self._give_up(error)
-            if self._owner == os.getpid():
-                self._lock()
         if written := calls[: MOST_CALLS - self._lines]:
             self._lines += len(written)
             self._append(b"".join([call.data for call in written]))
@@ -149,7 +147,7 @@ class RecordWriter:
             totals = self._totals
             if not self._is_only_writer():
                 with suppress(OSError, RecordError):
-                    others = [call for call in read_calls(self.path) if call.by]
+                    others = [call for call in read_calls(self.path) if call.by not in ("", TOLD)]
                     totals = totals_of(others, totals)
             self._append_checkpoint(totals, datetime.now(UTC))
         self._close_file()

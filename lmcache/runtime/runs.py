@@ -5,19 +5,22 @@ from pathlib import Path
 from typing import Any
 
 from lmcache.cache.backend import backend_of
+from lmcache.cache.engine.enclosing import invitation
 from lmcache.cache.engine.engine import Engine
 from lmcache.cache.policy import CACHE_ONLY, NEVER, LmCachePolicy
 from lmcache.cache.settings import load_settings
 from lmcache.cache.store import LmCacheStore
-from lmcache.manage.history import open_run_store
 from lmcache.runs.active import ActiveRun
 from lmcache.runs.folder import find_run
+from lmcache.runs.joining import Invitation, invitation_to, join_run
 from lmcache.runs.naming import check_name, name_of_script
 from lmcache.runs.reading import RunSummary
+from lmcache.runs.record import RECORD_VERSION
 from lmcache.runs.starting import is_durable, start_run
 from lmcache.runtime.building import build_engine, open_named
+from lmcache.runtime.enclosing import enclosing_engine
 from lmcache.stores.disk import PathLike
-from lmcache.stores.open import url_scheme
+from lmcache.stores.open import open_store, url_scheme
 
 
 def build_run_engine(
@@ -41,31 +44,51 @@ def build_run_engine(
     if engine.acting() is not engine:  # A test's recordings are all that is kept of it.
         return engine
     is_vouched_for = bool(name or run_dir or replayed)
-    if engine.forced is NEVER or not (replayed or is_durable(engine.store, is_vouched_for)):
+    if engine.forced is NEVER:
         return engine
-    run = start_run(
-        engine.store,
-        engine.policy.value,
-        name or default_name or name_of_script(),
-        is_named=name is not None,
-        run_dir=run_dir,
-        replayed=replayed,
-        callers_are_remote=callers_are_remote,
-    )
-    return replace(engine, order=run)
+    outer = enclosing_engine()
+    invited = invitation_of(outer) if outer else invitation
+    joins = invited.get("version") == RECORD_VERSION and not (replayed or callers_are_remote)
+    run = None
+    if replayed or (is_durable(engine.store, is_vouched_for) and (is_vouched_for or not joins)):
+        run = start_run(
+            engine.store,
+            engine.policy.value,
+            name or default_name or name_of_script(),
+            is_named=name is not None,
+            run_dir=run_dir,
+            replayed=replayed,
+            callers_are_remote=callers_are_remote,
+        )
+    if joins:
+        shares_store = engine.backend.location == invited["store"]
+        its = outer.store if outer else engine.store if shares_store else _at(invited["store"])
+        run = join_run(invited, its, shares_store=shares_store, own=run.recorder if run else None)
+    return replace(engine, order=run) if run else engine
+
+
+def invitation_of(engine: Engine) -> Invitation:
+    """Empty if the engine's calls are not recorded."""
+    run = engine.order
+    return invitation_to(run, engine.backend.location) if isinstance(run, ActiveRun) else {}
 
 
 def _store_of(run: RunSummary, given: LmCacheStore | PathLike | None) -> LmCacheStore | PathLike:
-    """An exported run is its own store. A server's password is only in the settings."""
+    """An exported run is its own store."""
     if given is not None and not run.is_exported:
         return given
-    if url_scheme(run.store):
-        usual = open_named(load_settings())
-        if backend_of(usual).location == run.store:
-            return usual
-    if not (run.is_exported or url_scheme(run.store) or Path(run.store).is_absolute()):
+    if not (url_scheme(run.store) or Path(run.store).is_absolute()):
         raise ValueError(f"the run {run.name!r} used a {run.store}; pass that as the store")
-    return open_run_store(run)
+    return _at(run.store)
+
+
+def _at(location: str) -> LmCacheStore:
+    """A server's password is only in the settings."""
+    if url_scheme(location):
+        usual = open_named(load_settings())
+        if backend_of(usual).location == location:
+            return usual
+    return open_store(location)
 
 
 async def end_run(engine: Engine) -> None:

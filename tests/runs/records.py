@@ -25,7 +25,7 @@ def start_record(name="eval.py", is_named=False, store="memory:"):
         store=store,
         policy="read-write",
     )
-    return RecordWriter.create(workspace_folder(), header)
+    return RecordWriter(workspace_folder(), header)
 
 
 def a_call(number=0, **fields):

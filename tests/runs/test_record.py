@@ -133,7 +133,7 @@ async def test_a_full_record_stops_growing_and_goes_on_counting(monkeypatch):
 
 async def test_the_totals_include_the_calls_of_other_processes():
     own = start_record()
-    other = RecordWriter(own.path, None)
+    other = RecordWriter(workspace_folder(), find_run("last"), is_owner=False)
     for number in range(300):
         own.add([call_line(a_call(number))])
         other.add([call_line(a_call(number, by="child"))])

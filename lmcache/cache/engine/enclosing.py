@@ -12,6 +12,9 @@ from lmcache.cache.errors import CacheMissError
 
 Outcome = dict[str, Any]
 
+invitation: dict[str, Any] = {}
+"""Filled in by the hooks: how a run of this process joins the record of `lmcache run`."""
+
 
 def is_handled() -> bool:
     """Whether this code is sending a call that has had its cache."""
@@ -28,13 +31,17 @@ def controls() -> dict[str, str]:
 
 
 def outcome_of(event: CallEvent) -> Outcome:
-    """What became of a call, as JSON data. What it spent, the run has seen for itself."""
+    """What became of a call, as JSON data."""
     is_refused = isinstance(event.error, CacheMissError)
     return {
         "role": event.role,
         "model": event.question.model,
         "status": event.status.value,
         "reason": event.reason,
+        "key": event.key,
+        "label": event.label,
+        "run": event.run,
+        "spent": event.spent.model_dump(mode="json"),
         "saved": event.saved.model_dump(mode="json"),
         "has_failed": event.error is not None,
         "refusal": str(event.error) if is_refused else None,

@@ -30,6 +30,7 @@ class CallEvent:
     series: LmCacheKey | None = None  # Where repeats are distinct: the key of the first.
     repeat: int = 0
     is_nested: bool = False  # It is made inside the provider of another call.
+    run: str | None = None  # The id of the run whose record has it.
     arrival: object = None  # What the engine's order has noted about it.
     may_be_swapped: bool = False  # As a repeat, it may have got a concurrent caller's sample.
     reason: str | None = None  # Why it was bypassed, or its answer was not stored.

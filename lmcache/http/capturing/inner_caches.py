@@ -11,6 +11,7 @@ from lmcache.cache.outcome import CacheStatus
 from lmcache.http.transport import CachingTransport
 from lmcache.lm.cost import Cost
 from lmcache.lm.errors import LmError
+from lmcache.runs.active import ActiveRun
 
 
 class _Asked(NamedTuple):
@@ -46,3 +47,5 @@ class InnerCaches:
         if told["has_failed"]:
             event.error = CacheMissError(told["refusal"]) if told["refusal"] else LmError()
         run.ledger.count(event)
+        if isinstance(run.order, ActiveRun):
+            run.order.heard(told)

@@ -7,7 +7,7 @@ from math import inf
 from lmcache.runs.following.matching import Matcher, Repeats
 from lmcache.runs.following.order import Order
 from lmcache.runs.reading import RunSummary
-from lmcache.runs.record import CANCELLED, RecordedCall
+from lmcache.runs.record import CANCELLED, FORKED, RecordedCall
 
 _ALLOWANCE_SECONDS = 2.0
 _ALLOWANCE_SHARE = 0.05
@@ -16,7 +16,7 @@ _ALLOWANCE_SHARE = 0.05
 class Follower:
     """Matches calls to those of `run`, and keeps them in its order. The caller keeps threads apart.
 
-    `by` names this process as records do: only its own calls are waited for.
+    `by` is as in a record: only the calls that were made by its like are waited for.
     """
 
     def __init__(
@@ -25,16 +25,22 @@ class Follower:
         self.run = run
         self._is_replay = is_replay
 
+        kind = by.partition("@")[0]
+        makers = {call.by for call in calls}
+        alike = {each for each in makers if each.partition("@")[0] == kind}
+        waited_for = alike if len(alike) == 1 else set()  # Of several, this could be any.
+        alike.add(FORKED)
+
         def is_ordered(call: RecordedCall) -> bool:
             # A rerun does not fail where the run did, and a hit has no calls inside it.
             comes_again = call.error != CANCELLED if is_replay else call.was_stored
-            return comes_again and call.key is not None and call.by == by and not call.is_nested
+            return comes_again and bool(call.key) and call.by in waited_for and not call.is_nested
 
         wanted = [call for call in calls if is_replay or call.was_stored]
         ordered = list(filter(is_ordered, wanted))
-        self.calls = [call for call in wanted if call.by == by]
+        self.calls = [call for call in wanted if call.by in alike]
         self.repeats = Repeats(self.calls)
-        self.calls += [call for call in wanted if call.by != by]
+        self.calls += [call for call in wanted if call.by not in alike]
         self._matcher = Matcher(self.calls)
         places = {call.number: place for place, call in enumerate(ordered)}
         self._places = [places.get(call.number) for call in self.calls]

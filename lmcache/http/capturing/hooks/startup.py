@@ -36,13 +36,15 @@ class _LazyRun:
 
 
 def start() -> None:
-    run = _LazyRun(os.environ[environment.RUN])
+    description = os.environ[environment.RUN]
+    run = _LazyRun(description)
     environment.hide()
     patches.add(run)
 
     def listen_to_lmcache(*_: object) -> None:
         enclosing = __import__("lmcache.cache.engine.enclosing", fromlist=["listen"])
         enclosing.listen(lambda outcome: run.opened().note({"outcome": outcome}))
+        enclosing.invitation.update(__import__("json").loads(description).get("record") or {})
 
     # A scope needs this module, and so does any cache.
     sys.meta_path.insert(
