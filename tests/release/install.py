@@ -5,14 +5,31 @@ python -m tests.release.install SOURCE [PYTHON]
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from urllib.parse import urljoin
+from urllib.request import ProxyHandler, build_opener
 
 from tests.helpers import REPO
 from tests.loopback import Loopback, recorded
 from tests.test_docs import python_blocks
+
+
+def check_viewer(command, folder):
+    """Its templates and static files are in the wheel."""
+    fetch = build_opener(ProxyHandler({})).open
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as viewer:
+        try:
+            address = viewer.stdout.readline().split()[-1]
+            page = fetch(address).read().decode()
+            linked = re.findall(r'"(/\w+/(?:static/[\w.]+|runs/\w+/calls/1))"', page)
+            assert len(set(linked)) == 4, linked
+            assert all(fetch(urljoin(address, path)).read() for path in linked)
+        finally:
+            viewer.terminate()
 
 
 def check(source, python, extras):
@@ -47,6 +64,7 @@ def check(source, python, extras):
                 paid = len(server.requests)
                 run(*program)
                 assert before < paid == len(server.requests), program
+            check_viewer([command, "view", "last", "--no-open"], folder)
         version = run(interpreter, "--version").strip()
         print(f"{source}, {version}, {extras or 'no extras'}: works")
 

@@ -8,7 +8,7 @@ function regionsOf(page) {
 
 function replace(region, fresh) {
   const controls = () => [...region.querySelectorAll("a, input, button, select, summary")];
-  const nameOf = (control) => control.getAttribute("href") ?? control.name + control.value;
+  const nameOf = (control) => [control.pathname, control.name, control.value, control.textContent].join();
   const focused = controls().filter((each) => each === document.activeElement).map(nameOf);
   const checked = controls().filter((each) => each.checked).map(nameOf);
   shown.set(region.id, fresh.innerHTML);
