@@ -34,7 +34,8 @@ def _is_one_of(misses: list[CacheMissError], raised: BaseException | None) -> bo
     """An SDK raises an error of its own, on the response that names the key which missed."""
     headers = getattr(getattr(raised, "response", None), "headers", None)
     key = headers.get("x-lmcache-key") if isinstance(headers, Mapping) else None
-    return any(raised is miss or (key and key == miss.key) for miss in misses)
+    said = str(raised or "")  # An adapter's error quotes the miss.
+    return any(str(miss) in said or (key and key == miss.key) for miss in misses)
 
 
 def _asked_at(file: str, raised: BaseException | None) -> str:

@@ -45,7 +45,7 @@ class Catcher:
     def use(self, transport: CachingTransport | None) -> None:
         """A call that is under way ends with the transport that it began with."""
         self._bridge = (
-            Bridge(transport, targets_in(os.environ, transport._cache_paths), _log_refusal)
+            Bridge(transport, targets_in(os.environ, transport._cache_paths), self.refused)
             if transport
             else None
         )
@@ -89,8 +89,12 @@ class Catcher:
     def refuses_connection(self, address: str) -> bool:
         bridge = self._bridge
         if is_refused := bridge and bridge.is_offline and bridge.targets.is_model_address(address):
-            _log_refusal(refused_connection(address))
+            self.refused(refused_connection(address))
         return bool(is_refused)
+
+    def refused(self, message: str) -> None:
+        """The program may swallow the error."""
+        logger.warning("refused a call: %s", "\n".join(map(printable, message.split("\n"))))
 
     def _object_to(self, library: str) -> None:
         if self._bridge is None:
@@ -100,8 +104,3 @@ class Catcher:
         if library not in _warned:
             _warned.add(library)
             logger.warning("%s", cannot_hook(library))
-
-
-def _log_refusal(message: str) -> None:
-    """The program may swallow the error."""
-    logger.warning("refused a call: %s", "\n".join(map(printable, message.split("\n"))))
