@@ -20,6 +20,11 @@ def shop_lm() -> Lm:
     return ScriptedLm(_shop, delay=0.2, usd="0", id="stand-in", fingerprint="stand-in/shop/1")
 
 
+def clerk_lm() -> Lm:
+    """It reads the order in the folder that the task names, and writes a receipt beside it."""
+    return ScriptedLm(_clerk, delay=0.2, usd="0", id="stand-in", fingerprint="stand-in/clerk/1")
+
+
 def _guess(request: LmRequest) -> str:
     prompt = request.messages[-1].text
     if isinstance(request.output, JsonSchemaOutput):
@@ -47,3 +52,23 @@ def _shop(request: LmRequest) -> Message:
         return Message.assistant(call)
     found = [f"{tool.name} gave {result}" for tool, result in zip(tools, results, strict=True)]
     return Message.assistant(f"For {item}, {' and '.join(found)}.")
+
+
+def _clerk(request: LmRequest) -> Message:
+    ((job, folder),) = re.findall(
+        r"job (\S+)\. Its folder is (.+), which", request.messages[0].text
+    )
+    parts = [part for message in request.messages for part in message.parts]
+    results = [part.content for part in parts if isinstance(part, ToolResult)]
+    if not results:
+        name, arguments = "read_file", {"path": f"{folder}/order.txt"}
+    elif len(results) == 1:
+        name, arguments = (
+            "write_file",
+            {"path": f"{folder}/receipt.txt", "text": f"{job}: {results[0]}"},
+        )
+    else:
+        return Message.assistant(f"The receipt for {job} is in {folder}.")
+    return Message.assistant(
+        ToolCall(id=f"call_{name}", name=name, arguments=json.dumps(arguments))
+    )

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from typing import Generic, TypeVar, cast
 
@@ -133,7 +133,8 @@ class CachedLm(BaseCachedLm[LmRequest]):
 
     `accept` keeps the answers that it refuses out of the store. Requests under different values of
     `namespace` never share an answer. With `repeats="distinct"`, the nth identical request takes
-    the nth sample. Of the settings it takes only a `cache-only`, which nothing overrides.
+    the nth sample. `masks` name text that is arbitrary. Of the settings it takes only their masks,
+    if it is given none, and a `cache-only`, which nothing overrides.
     """
 
     def __init__(
@@ -146,14 +147,17 @@ class CachedLm(BaseCachedLm[LmRequest]):
         accept: Accept | None = None,
         namespace: str = "",
         repeats: Repeats = "same",
+        masks: Iterable[str] | None = None,
     ) -> None:
+        settings = load_settings(masks=masks)
         engine = Engine(
             store,
             LmCachePolicy(policy),
-            forced=CACHE_ONLY if load_settings().forced is CACHE_ONLY else None,
+            forced=CACHE_ONLY if settings.forced is CACHE_ONLY else None,
             on_error=on_error,
             namespace=namespace,
             repeats=repeats,
+            masks=settings.masks,
         )
         super().__init__(inner, engine, accept)
 

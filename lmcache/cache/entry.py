@@ -67,13 +67,15 @@ class Masking(Value):
     """What masks left out of an entry's key. See specs/masks.md.
 
     `names` are the masks that matched, `fields` those that were ignored, and `root` is what `cwd`
-    stood for. The rest go by placeholder: `quoted` has the values that a hit replaces in the
-    answer, and `pinned` what else the answer has of a value, which a hit's must have too.
+    stood for. `behind_handle` is a digest of the values, if a later call may continue the answer
+    on the server. By placeholder, `quoted` has the values that a hit replaces in the answer, and
+    `pinned` what else the answer has of a value, which a hit's must have too.
     """
 
     names: tuple[str, ...] = ()
     fields: tuple[str, ...] = ()
     root: str | None = None
+    behind_handle: str | None = None
     quoted: tuple[tuple[NonNegativeInt, Annotated[str, AfterValidator(_some)]], ...] = ()
     pinned: tuple[tuple[NonNegativeInt, str], ...] = ()
 

@@ -7,9 +7,12 @@ from contextvars import ContextVar
 
 from lmcache.cache.engine.context import setting
 from lmcache.cache.entry import Answer, AnswerFormat
-from lmcache.cache.keys.key import KeyDraft, draft_for_request
+from lmcache.cache.keys.key import KeyDraft, draft_for_json, draft_for_request
 from lmcache.cache.keys.record import Record
 from lmcache.cache.keys.redaction import credentials_in_options, redact, why_unstorable
+from lmcache.cache.masks.chains import Chains
+from lmcache.cache.masks.choice import Masks
+from lmcache.cache.masks.request import Masked, mask_neutral
 from lmcache.lm.protocol import Lm
 from lmcache.lm.remote import RemoteLm
 from lmcache.lm.request import LmRequest
@@ -61,6 +64,13 @@ class LmQuestion:
 
     def draft(self, namespace: str) -> KeyDraft:
         return draft_for_request(self.fingerprint, self.request, namespace)
+
+    def masked(self, masks: Masks, chains: Chains) -> Masked | None:
+        masked = mask_neutral(to_data(self.request), masks) if masks.names else None
+        return masked if masked and masked.values else None
+
+    def masked_draft(self, masked: Masked, namespace: str) -> KeyDraft:
+        return draft_for_json("masked lm", (self.fingerprint, masked.fields), namespace)
 
     def request_for(self, sample: int) -> LmRequest:
         if sample == self.request.sample:

@@ -1,10 +1,11 @@
 """Settings: arguments, then the environment, then `lmcache.toml` or `[tool.lmcache]`."""
 
 import difflib
+import json
 import os
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationError
 
+from lmcache.cache.masks.choice import NO_MASKS, Masks
 from lmcache.cache.policy import CACHE_ONLY, NEVER, READ_WRITE, LmCachePolicy
 from lmcache.lm.value import Value
 
@@ -22,6 +24,8 @@ _EXPECTED = {
     "enabled": "use true or false",
     "ttl_days": 'use a number of days, 0 for the store\'s default, or "never"',
     "cache_paths": 'use a list of paths, such as ["/v1/audio/transcriptions"]',
+    "masks": 'use a list of masks, such as ["uuid", "tmp"]',
+    "ignore_fields": 'use a list of fields, such as ["metadata.user_id"]',
 }
 
 
@@ -34,6 +38,15 @@ def _not_a_flag(value: object) -> object:
 def _split_at_commas(value: object) -> object:
     """A variable cannot hold a list."""
     return [each.strip() for each in value.split(",")] if isinstance(value, str) else value
+
+
+def _as_masks(value: object) -> object:
+    """A pattern may have commas, so a variable's is its last mask, unless it is a JSON list."""
+    if not isinstance(value, str):
+        return value
+    if value.startswith("["):
+        return json.loads(value)
+    return [each.strip() for each in re.findall(r"(?s)\s*(re:.*|[^,]+)", value)]
 
 
 class _Layer(Value):
@@ -49,6 +62,8 @@ class _Layer(Value):
         | None
     ) = None
     cache_paths: Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)] | None = None
+    masks: Annotated[tuple[str, ...], BeforeValidator(_as_masks)] | None = None
+    ignore_fields: Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)] | None = None
 
 
 @dataclass(frozen=True)
@@ -64,10 +79,15 @@ class Settings:
     store_base: Path  # What a relative `store` starts from.
     ttl_days: float | Literal["never"] | None
     cache_paths: tuple[str, ...]
+    masks: Masks
 
 
 def load_settings(
-    *, policy: LmCachePolicy | str | None = None, enabled: bool | None = None
+    *,
+    policy: LmCachePolicy | str | None = None,
+    enabled: bool | None = None,
+    masks: Iterable[str] | None = None,
+    ignore_fields: Iterable[str] | None = None,
 ) -> Settings:
     """Raises ValueError, naming the source, the value and the fix."""
     _refuse_misspelt_variables()
@@ -98,7 +118,15 @@ def load_settings(
         store_base=path.parent if path and not environment.store else Path.cwd(),
         ttl_days=first("ttl_days"),
         cache_paths=first("cache_paths") or (),
+        masks=_masks(
+            (first("masks") or ()) if masks is None else masks,
+            (first("ignore_fields") or ()) if ignore_fields is None else ignore_fields,
+        ),
     )
+
+
+def _masks(masks: Iterable[str], ignore_fields: Iterable[str]) -> Masks:
+    return NO_MASKS if masks == ignore_fields == () else Masks(masks, ignore_fields)
 
 
 def _variable(name: str) -> str:
@@ -116,13 +144,25 @@ def _refuse_misspelt_variables() -> None:
 
 def _layer(values: Mapping[str, Any], source: Callable[[str], str]) -> _Layer:
     try:
-        return _Layer.model_validate(values)
+        layer = _Layer.model_validate(values)
     except ValidationError as error:
         name = str(error.errors()[0]["loc"][0])
+    else:
+        return _with_masks_checked(layer, source)
     if name not in _EXPECTED:
         close = difflib.get_close_matches(name, _EXPECTED, 1) or _EXPECTED
         raise ValueError(f"unknown setting {source(name)}; use {' or '.join(close)}")
     raise ValueError(f"{source(name)} is {values[name]!r}; {_EXPECTED[name]}")
+
+
+def _with_masks_checked(layer: _Layer, source: Callable[[str], str]) -> _Layer:
+    masks, fields = layer.masks or (), layer.ignore_fields or ()
+    for name, chosen in (("masks", (masks, ())), ("ignore_fields", ((), fields))):
+        try:
+            _masks(*chosen)
+        except ValueError as error:
+            raise ValueError(f"{source(name)}: {error}") from None
+    return layer
 
 
 def _read_file() -> tuple[Path | None, Mapping[str, Any]]:

@@ -1,5 +1,6 @@
 """`lmcache run`."""
 
+import json
 import logging
 import os
 from contextlib import nullcontext
@@ -11,10 +12,13 @@ from lmcache.cli.options import StoreOption
 from lmcache.cli.run_refusals import say
 from lmcache.cli.serve import (
     CachePathOption,
+    IgnoreFieldOption,
     IgnoreHeaderOption,
+    MaskOption,
     NamespaceOption,
     PolicyOption,
     RepeatsOption,
+    masks_with,
 )
 
 if TYPE_CHECKING:
@@ -59,6 +63,8 @@ def run(
     namespace: NamespaceOption = "",
     ignore_header: IgnoreHeaderOption = None,
     cache_path: CachePathOption = None,
+    mask: MaskOption = None,
+    ignore_field: IgnoreFieldOption = None,
 ) -> None:
     """Run a program in any language with its model calls cached, and say what they cost."""
     from lmcache.cli.run_servers import RunServers  # First: it names a missing extra.
@@ -74,6 +80,7 @@ def run(
 
     if replay is not None and (no_cache or policy not in (None, "cache-only")):
         raise ValueError("a replay is offline; leave out --policy and --no-cache, or --replay")
+    masks = masks_with(mask, ignore_field)
     engine = build_run_engine(
         store,
         policy,
@@ -85,6 +92,8 @@ def run(
         meter=CommandMeter(_budget(budget_usd), None),
         namespace=namespace,
         repeats=repeats,
+        masks=masks.names,
+        ignore_fields=masks.field_names,
     )
     transport = CachingTransport._over(engine, ignore_header or (), cache_paths=cache_path)
     # For a program that uses lmcache itself.
@@ -92,6 +101,8 @@ def run(
     inherited |= {"LMCACHE_ENABLED": "false"} if no_cache else {}
     inherited |= {"LMCACHE_STORE": _from_any_folder(store)} if store else {}
     inherited |= {"LMCACHE_CACHE_PATHS": ",".join(cache_path)} if cache_path else {}
+    inherited |= {"LMCACHE_MASKS": json.dumps(engine.masks.names)} if mask or replay else {}
+    inherited |= {"LMCACHE_IGNORE_FIELDS": ",".join(masks.field_names)} if ignore_field else {}
     logging.basicConfig(format="%(name)s: %(message)s")  # Among the command's own output.
     with RunServers(transport, os.environ | inherited) as servers:
         try:

@@ -7,6 +7,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from lmcache.cache.masks.choice import Masks
+from lmcache.cache.settings import load_settings
 from lmcache.cli.options import StoreOption
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM)
@@ -36,6 +38,26 @@ CachePathOption = Annotated[
     list[str] | None,
     typer.Option("--cache-path", metavar="PATH", help="Also cache POSTs to this path. Repeatable."),
 ]
+MaskOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--mask",
+        metavar="MASK",
+        help="Treat such text as arbitrary: uuid, tmp, cwd, date, timestamp or re:PATTERN. "
+        "Repeatable.",
+    ),
+]
+IgnoreFieldOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--ignore-field", metavar="PATH", help="Leave this field out of the key. Repeatable."
+    ),
+]
+
+
+def masks_with(masks: list[str] | None, fields: list[str] | None) -> Masks:
+    """Flags add to the settings."""
+    return load_settings().masks.plus(masks or (), fields or ())
 
 
 def serve(
@@ -57,6 +79,8 @@ def serve(
     namespace: NamespaceOption = "",
     ignore_header: IgnoreHeaderOption = None,
     cache_path: CachePathOption = None,
+    mask: MaskOption = None,
+    ignore_field: IgnoreFieldOption = None,
 ) -> None:
     """Run a caching proxy on this machine, for clients in any language."""
     from lmcache.http.proxy.server import (
@@ -69,6 +93,7 @@ def serve(
     from lmcache.http.transport import CachingTransport
 
     upstreams = parse_upstreams(upstream or ())
+    masks = masks_with(mask, ignore_field)
     transport = CachingTransport(
         store,
         policy,
@@ -76,6 +101,8 @@ def serve(
         repeats=repeats,
         ignore_headers=ignore_header or (),
         cache_paths=cache_path,
+        masks=masks.names,
+        ignore_fields=masks.field_names,
     )
     received: list[int] = []
 

@@ -11,7 +11,10 @@ from typing import Any
 
 from lmcache.cache.keys.record import Record, digest
 from lmcache.cache.keys.redaction import redact, texts_in
+from lmcache.cache.masks.fields import FieldPath
+from lmcache.wire.api import Api
 from lmcache.wire.credentials import is_ordinary
+from lmcache.wire.fields import as_object
 
 _STRING = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?')
 _DIGEST = "blake3:"
@@ -56,6 +59,23 @@ def restore_echoes(reply: str, fields: Sequence[str], request: Record) -> str:
         return _rewritten(reply, fields, lambda echo: originals)
     except UnknownSecretError:
         return reply
+
+
+def echo_ignored(reply: str, api: Api, ignored: Sequence[FieldPath], request: Record) -> str:
+    """A stored reply that repeats this request's ignored fields, and not the recorded one's."""
+    names = {str(path.steps[0]) for path in ignored} & {*api.echo_fields, *api.echoed_ids}
+    sent = {name: request[name] for name in names if name in request}
+    if all(json.dumps(text) in reply for _, text in texts_in(sent)):
+        return reply
+    changed = {}
+    for at, document in enumerate(api.documents(reply)):
+        holder = as_object(document.get("response", document))
+        if stale := {
+            name: sent[name] for name in sent if holder.get(name, sent[name]) != sent[name]
+        }:
+            holder |= stale
+            changed[at] = document
+    return api.with_documents(reply, changed) if changed else reply
 
 
 def _sent_texts(fields: Sequence[str], request: Record) -> set[str]:

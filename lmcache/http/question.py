@@ -13,9 +13,13 @@ from lmcache.cache.keys.key import KeyDraft, draft_for_json
 from lmcache.cache.keys.record import Record
 from lmcache.cache.keys.redaction import redact, why_unstorable
 from lmcache.cache.limits import MAX_REQUEST_BYTES
+from lmcache.cache.masks.chains import Chains
+from lmcache.cache.masks.choice import Masks
+from lmcache.cache.masks.fields import IGNORED_BY_DEFAULT, FieldPath
+from lmcache.cache.masks.request import Masked, mask_body
 from lmcache.cache.policy import READ_ONLY, READ_WRITE, REFRESH, LmCachePolicy
 from lmcache.http.credentials import accounts_of, secrets_of
-from lmcache.http.echoes import restore_echoes
+from lmcache.http.echoes import echo_ignored, restore_echoes
 from lmcache.http.envelope import address_of, keyed_headers, shown_headers
 from lmcache.wire.api import Api, ApiRequest
 from lmcache.wire.apis import api_of, apis_at
@@ -35,6 +39,8 @@ class HttpQuestion:
     `api` is None for a request that is no model call. `bypass` says why a call has no key, and
     `uncountable` why a budget cannot count it.
     """
+
+    _ignored_fields: tuple[FieldPath, ...] = ()
 
     def __init__(
         self,
@@ -143,9 +149,24 @@ class HttpQuestion:
     def draft(self, namespace: str) -> KeyDraft:
         if self.bypass or not self.api:
             raise UncacheableError(self.bypass)
+        return self._draft("http", self.api.keyed(self.body), namespace)
+
+    def masked(self, masks: Masks, chains: Chains) -> Masked | None:
+        api, body = self.api, self.body
+        if not (IGNORED_BY_DEFAULT in body or masks) or not api or api is self._named:
+            return None
+        masked = mask_body(api, body, masks, link=chains.follow(api.continues(body)))
+        self._ignored_fields = masks.fields
+        return masked if masked.is_changed else None
+
+    def masked_draft(self, masked: Masked, namespace: str) -> KeyDraft:
+        return self._draft("masked http" if masked.values else "http", masked.fields, namespace)
+
+    def _draft(self, kind: str, body: Json, namespace: str) -> KeyDraft:
         base, query, _ = self.address
-        document = (self.request.method, base, query, self.headers, self.api.keyed(self.body))
-        return draft_for_json("http", document, namespace)
+        return draft_for_json(
+            kind, (self.request.method, base, query, self.headers, body), namespace
+        )
 
     def record(self, sample: int) -> Record:
         return {
@@ -181,6 +202,8 @@ class HttpQuestion:
     def served(self, stored: HttpResponse) -> HttpResponse:
         """A stored answer as this request is given it: with the secrets that it echoed put back."""
         body = restore_echoes(stored.body, self.api.echo_fields if self.api else (), self.body)
+        if self.api and self._ignored_fields:
+            body = echo_ignored(body, self.api, self._ignored_fields, self.body)
         return stored if body is stored.body else stored.model_copy(update={"body": body})
 
     def accepts(self, answer: Answer, format: AnswerFormat) -> bool:

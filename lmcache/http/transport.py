@@ -47,8 +47,8 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     """Caches the model calls of an httpx2 client, sync or async, and passes on all others.
 
     `store` and `policy` default to the settings, as do `cache_paths`, which name other POSTs to
-    cache. `ignore_headers` are left out of the key, and `transport` carries the live calls, where
-    httpx2's defaults will not do.
+    cache, and `masks` and `ignore_fields`. The last two and `ignore_headers` are left out of the
+    key. `transport` carries the live calls, where httpx2's defaults will not do.
     """
 
     def __init__(
@@ -61,6 +61,8 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         repeats: Repeats = "same",
         ignore_headers: Iterable[str] = (),
         cache_paths: Iterable[str] | None = None,
+        masks: Iterable[str] | None = None,
+        ignore_fields: Iterable[str] | None = None,
         budget: Budget | None = None,
         prices: Mapping[str, Price] | None = None,
         transport: Inner | None = None,
@@ -72,6 +74,8 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
             on_error=on_error,
             namespace=namespace,
             repeats=repeats,
+            masks=masks,
+            ignore_fields=ignore_fields,
         )
         self._set_up(engine, ignore_headers, transport, cache_paths)
 

@@ -38,6 +38,8 @@ class Header:
     store: str
     policy: str
     replay_of: str | None = None
+    masks: tuple[str, ...] = ()
+    ignore_fields: tuple[str, ...] = ()
 
 
 @dataclass(slots=True, kw_only=True)

@@ -5,12 +5,13 @@ from functools import cached_property
 
 from lmcache.cache.backend import backend_of, catalog_of
 from lmcache.cache.engine.events import CallEvent
-from lmcache.cache.engine.order import NearestIn
+from lmcache.cache.engine.order import SearchIn
 from lmcache.cache.engine.question import Route
 from lmcache.cache.engine.relay import CallerTimedOut
 from lmcache.cache.entry import LmCacheEntry, with_fields
 from lmcache.cache.errors import CacheMissError, LmCacheError, describe
 from lmcache.cache.keys.key import LmCacheKey
+from lmcache.cache.masks.choice import Masks
 from lmcache.cache.store import LmCacheStore, ManagedStore
 from lmcache.runs.arrival import Arrival
 from lmcache.runs.failures import failure_from
@@ -26,6 +27,8 @@ _SECONDS_TO_GIVE_UP = 2.0
 class RunReplay:
     """Finds what the calls of `run` got, in `store` or among its kept answers."""
 
+    later_masks: Masks | None = None
+
     def __init__(self, run: RunSummary, calls: Sequence[RecordedCall], store: LmCacheStore) -> None:
         self._run, self._calls, self._store = run, calls, store
         self._backend = backend_of(store)
@@ -38,15 +41,14 @@ class RunReplay:
     def _keys(self) -> set[str | None]:
         return {call.key for call in self._calls}
 
-    async def entry_for(
-        self, event: CallEvent, route: Route, nearest_in: NearestIn
-    ) -> LmCacheEntry:
+    async def entry_for(self, event: CallEvent, route: Route, search_in: SearchIn) -> LmCacheEntry:
         assert isinstance(event.arrival, Arrival)
         call = event.arrival.recorded
         if event.key is None:
             raise self._miss(event, f"it is never cached: {event.reason}")
         if call is None:
-            nearest = await nearest_in(self._entries)
+            if not isinstance(nearest := await search_in(self._entries), str):
+                return nearest
             raise self._miss(event, f"that run did not make this call\n{nearest}")
         if call.error == CANCELLED and not (route.streams and call.answer):
             await self._wait_to_be_cancelled(event, call, route)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from lmcache.cache.backend import backend_of
+from lmcache.cache.masks.choice import Masks
 from lmcache.cache.store import LmCacheStore
 from lmcache.runs.active import ActiveRun
 from lmcache.runs.folder import RUNS_FOLDER, runs_of_name, workspace_folder
@@ -47,6 +48,7 @@ def start_run(
     run_dir: Path | None,
     replayed: RunSummary | None,
     callers_are_remote: bool,
+    masks: Masks,
 ) -> ActiveRun:
     """Nothing is written until the first call."""
     root, location = repo_root("."), backend_of(store).location
@@ -60,6 +62,8 @@ def start_run(
         store=location_to_record(location, folder, run_dir or root),
         policy=policy,
         replay_of=replayed.id if replayed else None,
+        masks=masks.names,
+        ignore_fields=masks.field_names,
     )
     follower, replay = following(replayed or _run_before(folder, name, location), store, replayed)
     recorder = Recorder(header, folder, store, follower.run if follower else None)

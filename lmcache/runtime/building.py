@@ -1,6 +1,7 @@
 """The one place that builds an engine, and opens a store, from the settings."""
 
 import os
+from collections.abc import Iterable
 from datetime import timedelta
 from pathlib import Path
 
@@ -28,6 +29,8 @@ def build_engine(
     on_error: OnError = "warn",
     namespace: str = "",
     repeats: Repeats = "same",
+    masks: Iterable[str] | None = None,
+    ignore_fields: Iterable[str] | None = None,
 ) -> Engine:
     """What is None is taken from the enclosing `capture`, or else from the settings.
 
@@ -38,7 +41,11 @@ def build_engine(
         has_default_store &= outer.has_default_store
         store = outer.store if store is None else store
         policy = outer.policy if policy is None or outer.forced is CACHE_ONLY else policy
-    settings = load_settings(policy=policy, enabled=enabled)
+        masks = outer.masks.names if masks is None else masks
+        ignore_fields = outer.masks.field_names if ignore_fields is None else ignore_fields
+    settings = load_settings(
+        policy=policy, enabled=enabled, masks=masks, ignore_fields=ignore_fields
+    )
     if isinstance(store, str | os.PathLike | None):
         store = open_named(settings, store)
     if isinstance(store, ExportedLmCache) and settings.policy in WRITES:
@@ -55,6 +62,7 @@ def build_engine(
         namespace=namespace,
         repeats=repeats,
         has_default_store=has_default_store,
+        masks=settings.masks,
     )
 
 

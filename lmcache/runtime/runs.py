@@ -7,11 +7,13 @@ from typing import Any
 from lmcache.cache.backend import backend_of
 from lmcache.cache.engine.enclosing import invitation
 from lmcache.cache.engine.engine import Engine
+from lmcache.cache.masks.choice import Masks
 from lmcache.cache.policy import CACHE_ONLY, NEVER, LmCachePolicy
 from lmcache.cache.settings import load_settings
 from lmcache.cache.store import LmCacheStore
 from lmcache.runs.active import ActiveRun
 from lmcache.runs.folder import find_run
+from lmcache.runs.following.follower import Follower
 from lmcache.runs.joining import Invitation, invitation_to, join_run
 from lmcache.runs.naming import check_name, name_of_script
 from lmcache.runs.reading import RunSummary
@@ -49,7 +51,9 @@ def build_run_engine(
     outer = enclosing_engine()
     invited = invitation_of(outer) if outer else invitation
     joins = invited.get("version") == RECORD_VERSION and not (replayed or callers_are_remote)
-    run = None
+    run, chosen = None, engine.masks
+    if replayed:  # Its calls are known by the keys that they had.
+        engine.masks = Masks(replayed.masks, replayed.ignore_fields)
     if replayed or (is_durable(engine.store, is_vouched_for) and (is_vouched_for or not joins)):
         run = start_run(
             engine.store,
@@ -59,12 +63,24 @@ def build_run_engine(
             run_dir=run_dir,
             replayed=replayed,
             callers_are_remote=callers_are_remote,
+            masks=engine.masks,
         )
     if joins:
         shares_store = engine.backend.location == invited["store"]
         its = outer.store if outer else engine.store if shares_store else _at(invited["store"])
         run = join_run(invited, its, shares_store=shares_store, own=run.recorder if run else None)
+    if run and run.follower:
+        _reuse_answers_of(run, run.follower, engine, chosen)
     return replace(engine, order=run) if run else engine
+
+
+def _reuse_answers_of(run: ActiveRun, follower: Follower, engine: Engine, chosen: Masks) -> None:
+    """Masks that were chosen after the run before go first to that run's answers."""
+    before = follower.run
+    if {*chosen.names} - {*before.masks} or {*chosen.field_names} - {*before.ignore_fields}:
+        engine.earlier.last_run = [call.key for call in follower.calls if call.key]
+        if run.replay:
+            run.replay.later_masks = chosen.plus(before.masks, before.ignore_fields)
 
 
 def invitation_of(engine: Engine) -> Invitation:

@@ -1,7 +1,7 @@
 """`Runtime`: named roles over one store, one budget and one report."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Self
 
@@ -32,6 +32,7 @@ class Runtime:
     `store` is a store, or its name as in the settings. `prices` are by model name.
     `run_dir` keeps the run's cache (unless `store` is given), its roles, its report and its record.
     `name` is what the run is recorded as, and `replay` an earlier run to give again, offline.
+    `masks` name text that is arbitrary, in place of those in the settings.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class Runtime:
         allow_role_changes: bool = False,
         name: str | None = None,
         replay: PathLike | None = None,
+        masks: Iterable[str] | None = None,
     ) -> None:
         _check_roles(roles)
         folder = None if run_dir is None else absolute(run_dir)
@@ -62,6 +64,7 @@ class Runtime:
             meter=BudgetMeter(budget, prices),
             on_error=on_error,
             namespace=namespace,
+            masks=masks,
         )
         self._owns_store = engine.store is not store
         if any(role.repeats == "distinct" for role in roles.values()):

@@ -50,7 +50,8 @@ class Retention:
     def as_kept(self, entry: LmCacheEntry) -> LmCacheEntry:
         if entry.request is None or self.keep_requests:
             return entry
-        return with_fields(entry, request=freeze(digests_only(entry.request)))
+        masks = entry.masks and entry.masks.model_copy(update={"root": None})
+        return with_fields(entry, request=freeze(digests_only(entry.request)), masks=masks)
 
     def check_fits(self, size: int) -> None:
         if self.max_bytes is not None and size > self.max_bytes:

@@ -51,6 +51,8 @@ class Api(ABC):
     """The names under which a reply gives its finish reasons."""
     echo_fields: ClassVar[Names] = ()
     """The fields of a request that its reply repeats, secrets and all."""
+    echoed_ids: ClassVar[Names] = ()
+    """Others that it repeats, which hold no secret and which people ignore in keys."""
     can_be_masked: ClassVar[bool] = True
     """False if a reply is made from the request's exact text, as a vector is."""
     reply_headers: ClassVar[Names] = ()
@@ -103,6 +105,13 @@ class Api(ABC):
             del keyed["stream"]
         return keyed
 
+    def is_maskable(self, body: Json) -> bool:
+        return self.can_be_masked
+
+    def continues(self, body: Json) -> str | None:
+        """The handle of the earlier reply that it goes on from, in place of that one's turns."""
+        return None
+
     def server_state(self, body: Json) -> str | None:
         """What makes the call depend on, or change, something that the server holds."""
         return None
@@ -124,6 +133,10 @@ class Api(ABC):
     @abstractmethod
     def pieces(self, document: Json) -> Iterator[Piece]:
         """Where the answer lies in a plain reply, or in one event of a stream."""
+
+    def handle_in(self, body: str) -> str | None:
+        """The handle by which a later request `continues` a stored reply."""
+        return None
 
     def frames(self, body: str) -> list[Frame] | None:
         """A stored stream's events, or None if `body` is a plain reply."""

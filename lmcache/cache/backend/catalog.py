@@ -63,6 +63,7 @@ class Catalog(ABC):
     store_id: Hashable
     location: str
     counts_hits = False
+    has_index = False  # Whether `newest` can begin without reading every entry.
     empty_bytes = 0  # What the store takes with no entries in it.
 
     @abstractmethod
@@ -102,11 +103,11 @@ class Catalog(ABC):
 
     async def scan(self) -> AsyncIterator[Found]:
         """Every entry in full, without stopping at a bad one."""
-        async for keys in self._key_batches():
+        async for keys in self.key_batches():
             async for found in self.read_many(keys):
                 yield found
 
-    async def _key_batches(self) -> AsyncIterator[list[LmCacheKey]]:
+    async def key_batches(self) -> AsyncIterator[list[LmCacheKey]]:
         batch = []
         async for key in self.keys():
             batch.append(key)
@@ -117,10 +118,10 @@ class Catalog(ABC):
             yield batch
 
     async def count(self) -> int:
-        return sum([len(keys) async for keys in self._key_batches()])
+        return sum([len(keys) async for keys in self.key_batches()])
 
     async def inventory(self) -> Inventory:
-        found = [each async for keys in self._key_batches() async for each in self._rows(keys)]
+        found = [each async for keys in self.key_batches() async for each in self._rows(keys)]
         return Inventory(
             [each for each in found if isinstance(each, Row)],
             [each for each in found if isinstance(each, Found)],

@@ -4,16 +4,18 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from lmcache.cache.engine.context import CallContext, OuterCall, call_context
 from lmcache.cache.engine.engine import Engine
 from lmcache.cache.engine.events import CallEvent, listeners_to_all
 from lmcache.cache.engine.question import Question
 from lmcache.cache.engine.samples import numbering_of
-from lmcache.cache.entry import LmCacheEntry
+from lmcache.cache.entry import Answer, LmCacheEntry
 from lmcache.cache.errors import UncacheableError
-from lmcache.cache.keys.key import finish_key
+from lmcache.cache.keys.key import KeyDraft, LmCacheKey, finish_key
+from lmcache.cache.masks.request import Masked
+from lmcache.cache.masks.rewriting import answer_for
 from lmcache.cache.merging.lease import Lease
 from lmcache.cache.merging.limiter import Limiter
 from lmcache.cache.outcome import CacheStatus
@@ -26,6 +28,21 @@ logger = logging.getLogger("lmcache")
 
 _MISS, _REFRESHED, _BYPASSED = CacheStatus.MISS, CacheStatus.REFRESHED, CacheStatus.BYPASSED
 _NOTHING = Cost.zero
+
+
+class Keyed(NamedTuple):
+    """One of the two keys of a call that masks match. Each counts its own repeats."""
+
+    key: LmCacheKey
+    sample: int
+    series: LmCacheKey | None
+    repeat: int
+    masked: Masked | None
+
+    @classmethod
+    def of(cls, event: CallEvent, masked: Masked | None) -> Self:
+        assert event.key
+        return cls(event.key, event.sample, event.series, event.repeat, masked)
 
 
 class Call:
@@ -42,7 +59,13 @@ class Call:
     rejected: LmCacheEntry | None = None  # Stored under its key, alive, and not accepted.
     objection: str | None = None  # Why what is stored under its key was not served.
     hand_over: Callable[[Any], Awaitable[None]] | None = None  # For the pieces of a stream.
-    _repeat: tuple[str, int] | None = None
+    masked: Masked | None = None  # While it goes by its masked key.
+    masked_key: Keyed | None = None  # Set, with `exact`, if masks match it.
+    exact: Keyed
+    cannot_rewrite = False  # What is under its masked key does not fit its values.
+    has_exact_entry = False
+    _rewritten: tuple[LmCacheEntry, Answer] | None = None
+    _repeats: tuple[tuple[str, int], ...] = ()
     _has_ended = False
 
     def __init__(
@@ -78,19 +101,43 @@ class Call:
             return
         try:
             draft = question.draft(self.namespace)
+            masked = question.masked(engine.masks, engine.chains)
+            masked_draft = masked and question.masked_draft(masked, self.namespace)
         except UncacheableError as why:
             event.reason = str(why)
             return
+        first, self.may_collapse = event.sample, step == 1 and not engine.counter
+        self._number(draft, step)
+        if masked_draft:
+            self.exact, event.sample = Keyed.of(event, None), first
+            self._number(masked_draft, step)
+            self.masked, self.masked_key = masked, Keyed.of(event, masked)
+        event.status = _REFRESHED if event.policy is REFRESH else _MISS
+
+    def _number(self, draft: KeyDraft, step: int) -> None:
+        """Gives the event its repeat, and so its sample and key."""
+        engine, event = self.engine, self.event
         if step and engine.counter:
             event.series = series = finish_key(draft.copy(), event.sample)
             preferred = engine.order.preferred(event, series) if engine.order else ()
             event.repeat = engine.counter.take(series, preferred)
-            self._repeat = series, event.repeat
+            self._repeats += ((series, event.repeat),)
             event.sample += event.repeat * step
-        elif step == 1:
-            self.may_collapse = True
         event.key = finish_key(draft, event.sample)
-        event.status = _REFRESHED if event.policy is REFRESH else _MISS
+
+    def use(self, keyed: Keyed) -> None:
+        """Goes on under its exact or its masked key. Any lease must have ended."""
+        event = self.event
+        event.key, event.sample, event.series, event.repeat, self.masked = keyed
+        self.__dict__.pop("lease", None)
+
+    def answer_in(self, entry: LmCacheEntry) -> Answer:
+        """A stored answer with this call's masked values. Raises CannotRewriteError."""
+        if entry.masks is None and self.masked is None:
+            return entry.response
+        if self._rewritten is None or self._rewritten[0] is not entry:
+            self._rewritten = entry, answer_for(entry, self.masked, self.engine.masks)
+        return self._rewritten[1]
 
     @cached_property
     def lease(self) -> Lease:
@@ -127,9 +174,10 @@ class Call:
     def give_sample_back(self) -> None:
         """So that a retry is the same repeat."""
         with LOCK:
-            repeat, self._repeat = self._repeat, None
-        if repeat and self.engine.counter:
-            self.engine.counter.give_back(*repeat)
+            repeats, self._repeats = self._repeats, ()
+        if self.engine.counter:
+            for repeat in repeats:
+                self.engine.counter.give_back(*repeat)
 
     def end(self) -> None:
         """Sends the event, once."""
@@ -141,7 +189,7 @@ class Call:
 
     def _announce(self) -> None:
         engine, event = self.engine, self.event
-        if self._repeat and not self.keeps_sample:
+        if self._repeats and not self.keeps_sample:
             self.give_sample_back()
         engine.ledger.count(event)
         for outer in self.context.outer:

@@ -15,6 +15,9 @@ from lmcache.cache.engine.order import CallOrder
 from lmcache.cache.engine.question import Meter, Question
 from lmcache.cache.engine.samples import RepeatCounter, numbering_of
 from lmcache.cache.keys.key import LmCacheKey, finish_key
+from lmcache.cache.masks.chains import Chains
+from lmcache.cache.masks.choice import NO_MASKS, Masks
+from lmcache.cache.masks.earlier import EarlierEntries
 from lmcache.cache.merging.limiter import Limiter
 from lmcache.cache.policy import CACHE_ONLY, NEVER, READ_WRITE, REFRESH, WRITES, LmCachePolicy
 from lmcache.cache.report import Report
@@ -46,6 +49,9 @@ class Engine:
     in_flight: InFlight = field(default_factory=InFlight)
     order: CallOrder | None = None
     has_default_store: bool = False  # Its code named none.
+    masks: Masks = NO_MASKS
+    chains: Chains = field(default_factory=Chains)
+    earlier: EarlierEntries = field(default_factory=EarlierEntries)
 
     def __post_init__(self) -> None:
         if self.on_error not in ("warn", "raise"):
@@ -87,7 +93,10 @@ class Engine:
     def key_for(self, question: Question) -> LmCacheKey:
         """The key that the next such call would use."""
         context = call_context.get()
-        draft = question.draft(self.namespace_in(context))
+        namespace = self.namespace_in(context)
+        draft = question.draft(namespace)
+        if masked := question.masked(self.masks, self.chains):
+            draft = question.masked_draft(masked, namespace)
         first, step = numbering_of(question, context)
         repeat = self.counter.peek(finish_key(draft.copy(), first)) if self.counter and step else 0
         return finish_key(draft, first + repeat * step)

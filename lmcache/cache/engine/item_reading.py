@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from lmcache.cache.engine import reading
+from lmcache.cache.engine import masked_reading, reading, replaying
 from lmcache.cache.engine.items import ItemCall
 from lmcache.cache.engine.order import Replay
 from lmcache.cache.engine.question import Route
@@ -27,6 +27,8 @@ async def find(items: Sequence[ItemCall], route: Route) -> bool:
     if missing := [item for item in items if not item.found]:
         if first.event.policy is CACHE_ONLY:
             raise await _offline_miss(missing, len(items))
+        for item in missing:
+            await masked_reading.before_sending(item)
         if order:
             for item in dict.fromkeys([first, *missing]):
                 replaces = item.event.policy is REFRESH or item.rejected is not None
@@ -44,7 +46,10 @@ async def _read(items: Sequence[ItemCall]) -> None:
     is_down = False  # Each of the others would wait as long for the same fault.
     for item in items:
         await pacer.take(1)
-        item.take(reading.at_hand(item) or (None if is_down else await reading.read(item)))
+        if item.masked and not is_down:
+            item.take(await masked_reading.find(item))
+        else:
+            item.take(reading.at_hand(item) or (None if is_down else await reading.read(item)))
         is_down |= item.store_is_down
 
 
@@ -65,7 +70,7 @@ async def _replay(items: Sequence[ItemCall], replay: Replay, route: Route) -> No
     try:
         for item in items:
             await pacer.take(1)
-            item.take(await reading.from_the_replay(item, replay, route))
+            item.take(await replaying.entry_for(item, replay, route))
     except Exception:
         if turn := items[0].turn():
             await turn

@@ -6,11 +6,12 @@ from typing import Protocol
 from lmcache.cache.engine.events import CallEvent
 from lmcache.cache.engine.question import Route
 from lmcache.cache.entry import LmCacheEntry
+from lmcache.cache.masks.choice import Masks
 from lmcache.cache.report import Report
 from lmcache.cache.store import LmCacheStore
 
-NearestIn = Callable[[LmCacheStore], Awaitable[str]]
-"""Says how a store's nearest entry differs from the call."""
+SearchIn = Callable[[LmCacheStore], Awaitable[LmCacheEntry | str]]
+"""Finds a store's entry that `later_masks` make the call's, or says how the nearest differs."""
 
 
 class Replay(Protocol):
@@ -19,9 +20,11 @@ class Replay(Protocol):
     def has_call(self, key: str) -> bool:
         """Whether that run made a call with this key."""
 
-    async def entry_for(
-        self, event: CallEvent, route: Route, nearest_in: NearestIn
-    ) -> LmCacheEntry:
+    @property
+    def later_masks(self) -> Masks | None:
+        """Those in force now, if the run had others. Calls are matched by the run's own."""
+
+    async def entry_for(self, event: CallEvent, route: Route, search_in: SearchIn) -> LmCacheEntry:
         """The very entry. Raises the call's failure, or CacheMissError."""
 
 

@@ -5,7 +5,7 @@
 
 from typing import Any, Protocol
 
-from lmcache.cache.engine import paying, reading, writing
+from lmcache.cache.engine import masked_reading, paying, reading, replaying, writing
 from lmcache.cache.engine.call import Call
 from lmcache.cache.engine.question import Reply, Route
 from lmcache.cache.engine.relay import Relay
@@ -28,16 +28,19 @@ async def run_call(call: Call, sender: Sender) -> Cached[Any] | Relay:
     event, order = call.event, call.engine.order
     try:
         if order and order.replay:
-            return await reading.replayed(call, order.replay, sender.route(call))
+            return await replaying.replayed(call, order.replay, sender.route(call))
         is_read = call.is_looked_up and event.key is not None and event.policy in READS
         if is_read:
             await pacer.take(1)
-            if entry := reading.at_hand(call) or await reading.read(call):
+            find = masked_reading.find if call.masked else reading.read
+            if entry := (not call.masked and reading.at_hand(call)) or await find(call):
                 if turn := call.turn(entry):
                     await turn
                 return reading.hit(call, entry)
         if event.policy is CACHE_ONLY:
             raise await reading.offline_miss(call)
+        if call.masked_key:
+            await masked_reading.before_sending(call)
         route = sender.route(call)
         paying.relieve_outer_calls(call)
         if order:
@@ -49,6 +52,9 @@ async def run_call(call: Call, sender: Sender) -> Cached[Any] | Relay:
                 if turn := call.turn():
                     await turn
                 return reading.hit(call, entry, was_merged=True)
+            if call.masked and call.cannot_rewrite:
+                await _let_go(call)
+                call.use(call.exact)
         await paying.admit(call)
     except BaseException as error:
         event.error = error

@@ -6,6 +6,9 @@ from typing import NamedTuple, Protocol
 from lmcache.cache.entry import Answer, AnswerFormat
 from lmcache.cache.keys.key import KeyDraft
 from lmcache.cache.keys.record import Record
+from lmcache.cache.masks.chains import Chains
+from lmcache.cache.masks.choice import Masks
+from lmcache.cache.masks.request import Masked
 from lmcache.lm.cost import Cost
 from lmcache.lm.response import TokenUsage
 
@@ -34,6 +37,11 @@ class Question(Protocol):
 
     def draft(self, namespace: str) -> KeyDraft:
         """Raises UncacheableError, whose message is the reason, for a call to pass through."""
+
+    def masked(self, masks: Masks, chains: Chains) -> Masked | None:
+        """None unless a mask matches it, or it has a field that is ignored."""
+
+    def masked_draft(self, masked: Masked, namespace: str) -> KeyDraft: ...
 
     def record(self, sample: int) -> Record:
         """The request as its entry keeps it, with no credential."""

@@ -8,16 +8,15 @@ from lmcache.cache.engine import unwritten
 from lmcache.cache.engine.age_order import last_hit
 from lmcache.cache.engine.call import Call
 from lmcache.cache.engine.faults import log_fault, store_failed
-from lmcache.cache.engine.order import Replay
 from lmcache.cache.engine.question import Route
 from lmcache.cache.engine.samples import collapses
-from lmcache.cache.entry import LmCacheEntry
+from lmcache.cache.entry import LmCacheEntry, with_fields
 from lmcache.cache.errors import CacheMissError, DamagedEntryError, NewerEntryError, describe
-from lmcache.cache.explain.miss import miss_message, nearest_in
+from lmcache.cache.explain.miss import miss_message
+from lmcache.cache.masks.renaming import CannotRewriteError
 from lmcache.cache.merging.merge import Merge
 from lmcache.cache.outcome import Cached, CacheOutcome, CacheStatus
 from lmcache.cache.policy import READ_WRITE
-from lmcache.support.waiting import pacer
 
 _HIT = CacheStatus.HIT
 
@@ -73,10 +72,16 @@ def is_usable(call: Call, entry: LmCacheEntry) -> bool:
     elif entry.ttl is not None and entry.is_expired(time.time()):
         call.objection = f"its entry expired on {entry.created_at + entry.ttl:%Y-%m-%d %H:%M %Z}"
         call.event.found_expired = True
-    elif not call.question.accepts(entry.response, entry.format):
-        call.objection, call.rejected = "its stored answer was not accepted", entry
     else:
-        return True
+        try:
+            answer = call.answer_in(entry)
+        except CannotRewriteError as why:
+            call.objection, call.cannot_rewrite = str(why), True
+            return False
+        if call.question.accepts(answer, entry.format):
+            return True
+        call.objection = "its stored answer was not accepted"
+        call.rejected = with_fields(entry, response=answer)
     return False
 
 
@@ -95,30 +100,6 @@ async def merge(call: Call, route: Route) -> LmCacheEntry | None:
     ).entry()
 
 
-async def from_the_replay(call: Call, replay: Replay, route: Route) -> LmCacheEntry:
-    return await replay.entry_for(
-        call.event,
-        route,
-        lambda store: nearest_in(store, call.question, call.namespace, call.event.sample),
-    )
-
-
-async def replayed(call: Call, replay: Replay, route: Route) -> Cached[Any]:
-    """Ends the call as it ended in the run that is replayed, and in its turn."""
-    await pacer.take(1)
-    try:
-        entry = await from_the_replay(call, replay, route)
-    except Exception:
-        if turn := call.turn():
-            await turn
-        raise
-    if turn := call.turn(entry):
-        await turn
-    if call.event.refused:
-        call.give_sample_back()
-    return hit(call, entry)
-
-
 def hit(call: Call, entry: LmCacheEntry, was_merged: bool = False) -> Cached[Any]:
     """Ends the call with a stored answer."""
     event, backend = call.event, call.engine.backend
@@ -131,8 +112,10 @@ def hit(call: Call, entry: LmCacheEntry, was_merged: bool = False) -> Cached[Any
         backend.count_hit(key)
     if call.may_collapse and (was_merged or _recurs(call, key)):
         collapses.warn(backend.store_id)
+    if call.masked_key:
+        call.engine.chains.note(entry, call.masked_key.masked)
     call.end()
-    return Cached(entry.response, event.spent, CacheOutcome(_HIT, key, event.saved))
+    return Cached(call.answer_in(entry), event.spent, CacheOutcome(_HIT, key, event.saved))
 
 
 def _recurs(call: Call, key: str) -> bool:
@@ -148,6 +131,7 @@ async def offline_miss(call: Call) -> CacheMissError:
         namespace=call.namespace,
         role=event.role,
         sample=event.sample,
+        masks=call.engine.masks,
         known_cause=call.objection or (event.reason and f"it is never cached: {event.reason}"),
     )
     return CacheMissError(message, key=event.key)

@@ -13,9 +13,10 @@ from lmcache.cache.engine.call import Call
 from lmcache.cache.engine.faults import store_failed
 from lmcache.cache.engine.question import Reply
 from lmcache.cache.engine.reading import is_usable
-from lmcache.cache.entry import Answer, LmCacheEntry
+from lmcache.cache.entry import Answer, LmCacheEntry, with_fields
 from lmcache.cache.errors import NewerEntryError, UncacheableError
 from lmcache.cache.keys.key import LmCacheKey
+from lmcache.cache.masks.reuse import with_masking
 from lmcache.cache.outcome import Cached, CacheOutcome
 from lmcache.cache.policy import REFRESH, WRITES
 from lmcache.lm.cost import Cost
@@ -63,9 +64,12 @@ async def store(call: Call, reply: Reply, bill: Paid) -> Answer | None:
     finally:
         if flight := call.lease.flight:  # Even if the write failed, its followers need not pay.
             flight.entry = event.entry
-    if event.entry is not entry:
-        event.reason = "another caller's answer came first"
-    return event.entry.response
+    if call.masked_key:
+        call.engine.chains.note(event.entry, call.masked_key.masked)
+    if event.entry is entry:
+        return answer
+    event.reason = "another caller's answer came first"
+    return call.answer_in(event.entry)
 
 
 def store_later(call: Call, reply: Reply, bill: Paid) -> None:
@@ -94,7 +98,7 @@ def _entry(call: Call, key: LmCacheKey, answer: Answer, reply: Reply, bill: Paid
     if expires_at := call.as_outer.expires_at:  # It lives no longer than the entries behind it.
         life = timedelta(seconds=max(expires_at - time.time(), 1e-6))
         life = min(life, call.engine.backend.ttl or life)
-    return LmCacheEntry(
+    entry = LmCacheEntry(
         key=key,
         ttl=life,
         provider=question.provider,
@@ -107,6 +111,7 @@ def _entry(call: Call, key: LmCacheKey, answer: Answer, reply: Reply, bill: Paid
         response=answer,
         request=question.record(call.event.sample),
     )
+    return with_masking(entry, call.masked) if call.masked else entry
 
 
 async def _write(call: Call, key: LmCacheKey, entry: LmCacheEntry) -> LmCacheEntry:
@@ -114,11 +119,14 @@ async def _write(call: Call, key: LmCacheKey, entry: LmCacheEntry) -> LmCacheEnt
     backend, replace = call.engine.backend, call.event.policy is REFRESH
     earlier = await _finished(call, entry, backend.write(key, entry, replace=replace))
     call.lease.claim_has_ended()
-    if earlier and earlier.response != entry.response:
+    if earlier and (earlier.response, earlier.masks) != (entry.response, entry.masks):
         if is_usable(call, earlier):
             return earlier
         await _finished(call, entry, backend.write(key, entry, replace=True))
     unwritten.store_took(backend, key)
+    if call.has_exact_entry:  # That is read first, and would undo the refresh.
+        exact = with_fields(entry, key=call.exact.key, masks=None, version=1)
+        await _finished(call, exact, backend.write(call.exact.key, exact, replace=True))
     return entry
 
 

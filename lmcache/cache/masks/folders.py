@@ -13,6 +13,7 @@ _NAME = r"\.?\w++(?:[.+-]++\w++)*+"
 _POSIX_ROOTS = r"private/(?:var/)?tmp|var/tmp|tmp|(?:private/)?var/folders/[\w+-]{2}/[\w+-]{1,64}/T"
 _BACKSLASH = r"(?:\\\\?|/)"  # As it is, as JSON spells it, or as some programs turn it.
 _WINDOWS_ROOT = r'[A-Za-z]:/Users/[^\x2f\\"\n]{1,64}/AppData/Local/Temp'.replace("/", _BACKSLASH)
+_OPENS_A_PATH = frozenset(' \n"')  # As most do, which is quick to see.
 _ENDS_A_PATH = frozenset("._-~)}")  # What follows one of these is not an absolute path.
 
 _pytest_folders: set[str] = set()
@@ -32,6 +33,8 @@ class _FolderMask(Mask):
 
 
 def _is_whole_path(text: str, start: int, end: int) -> bool:
+    if text[start - 1 : start] in _OPENS_A_PATH and not text[end : end + 1].isalnum():
+        return True
     left = before(text, start)
     is_inside = left in _ENDS_A_PATH or (left.isalnum() and left.isascii())
     return not is_inside and stands_alone(text, start, end)
@@ -49,7 +52,7 @@ class CwdMask(_FolderMask):
         spellings = {root, root.replace("\\", "\\\\"), root.replace("\\", "/")}
         self._needles = Needles(() if is_top else spellings)
 
-    def find(self, text: str) -> Iterable[Span]:
+    def find(self, text: str) -> list[Span]:
         spans = ((start, end) for start, end, _ in self._needles.find(text))
         return [span for span in spans if self.is_value(text, *span)]
 
@@ -77,10 +80,11 @@ class TmpMask(_FolderMask):
         self._file = re.compile(r"(?:(tmp\w{8})|.*)\.[A-Za-z][A-Za-z0-9]{0,4}").fullmatch
         self._is_made_file = re.compile(r"tmp\w{8}\.").match
 
-    def find(self, text: str) -> Iterable[Span]:
-        matches = list(self._posix.finditer(text))
+    def find(self, text: str) -> list[Span]:
+        matches = list(self._posix.finditer(text)) if "/" in text else []
         if self._windows_hint in text:
             matches += self._windows.finditer(text)
+        spans = []
         for found in matches:
             start, end = found.span()
             if "." in found[1] and text[end : end + 1] != "/" and (file := self._file(found[1])):
@@ -88,7 +92,8 @@ class TmpMask(_FolderMask):
                     continue
                 end = found.start(1) + len(file[1])
             if _is_whole_path(text, start, end):
-                yield start, end
+                spans.append((start, end))
+        return spans
 
     def is_value(self, text: str, start: int, end: int) -> bool:
         if self._is_made_file(text, max(end - len("tmp12345678"), start), end + 1):

@@ -22,7 +22,7 @@ class Mask(ABC):
     finds_all = True  # Else a value may also stand where `find` does not see it.
 
     @abstractmethod
-    def find(self, text: str) -> Iterable[Span]:
+    def find(self, text: str) -> list[Span]:
         """Where its values are. The spans may overlap."""
 
     def is_apart(self, text: str, start: int, end: int) -> bool:
@@ -57,7 +57,7 @@ class PatternMask(Mask):
                 "character, as with + in place of *"
             )
 
-    def find(self, text: str) -> Iterable[Span]:
+    def find(self, text: str) -> list[Span]:
         spans = (found.span(self._group) for found in self._pattern.finditer(text))
         return [(start, end) for start, end in spans if start < end]
 

@@ -19,7 +19,7 @@ _ENVELOPE = re.compile(
     r"|object|role|status|model|provider|data|obfuscation"
 ).fullmatch
 # The answer once more, as tokens or as sound.
-_OTHER_FORMS = frozenset({"logprobs", "logprobsResult", "audio", "context"})
+_OTHER_FORMS = frozenset({"logprobs", "logprobsResult", "audio"})
 _OFFSET = re.compile(r"(start|end)(_char)?(_index|Index)?|text_offset").fullmatch
 _INDEXES = ("index", "output_index", "content_index", "summary_index", "contentBlockIndex")
 

@@ -11,6 +11,9 @@ from lmcache.cache.masks.search import Needles, without_overlaps
 class CannotRewriteError(Exception):
     """It is not certain what the answer would have been with today's values."""
 
+    def __init__(self, why: str = "its stored answer cannot be given this call's masked values"):
+        super().__init__(why)
+
 
 class Edit(NamedTuple):
     """What is to stand in place of a stretch of text."""

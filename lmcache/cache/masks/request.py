@@ -2,26 +2,33 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 from lmcache.cache.keys.canonical import canonical
 from lmcache.cache.keys.record import DIGESTS_ONLY, Record, api_of_record, is_http
 from lmcache.cache.masks.choice import Masks
 from lmcache.cache.masks.fields import IGNORED_BY_DEFAULT
 from lmcache.cache.masks.mask import DISTINCTIVE, Mask
-from lmcache.cache.masks.search import Needles, stands_alone, without_overlaps
+from lmcache.cache.masks.search import Needles, stands_alone
 from lmcache.wire.api import Api
 from lmcache.wire.fields import Json
 from lmcache.wire.text_fields import map_texts
 
 Placeholder = Callable[[Mask, int], str]
+Found = tuple[Mask, str]  # A value, with the mask that found it.
 
 
-class Found(NamedTuple):
-    """A value, and the mask that found it."""
+@dataclass
+class Link:
+    """The masked values of a call whose answer has a handle, which a call that uses it inherits.
 
-    mask: Mask
-    text: str
+    It `is_stale` if the provider has other values behind that handle, and `is_shared` if calls with
+    different values were given it at once.
+    """
+
+    values: list[Found]
+    is_stale: bool
+    is_shared: bool = False
+    was_followed: bool = False
 
 
 @dataclass(slots=True)
@@ -33,6 +40,13 @@ class Masked:
     texts: list[str]  # All that masks looked at, as it is in `fields`.
     ignored: tuple[str, ...] = ()  # The user's ignored fields that it had.
     api: Api | None = None
+    link: Link | None = None  # To the call whose answer it continues.
+    is_changed: bool = False
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of the masks that matched."""
+        return tuple(sorted({mask.name for mask, _ in self.values}))
 
 
 def keyed_placeholder(mask: Mask, number: int) -> str:
@@ -47,15 +61,21 @@ def mask_neutral(
 
 
 def mask_body(
-    api: Api, body: Json, masks: Masks, placeholder: Placeholder = keyed_placeholder
+    api: Api,
+    body: Json,
+    masks: Masks,
+    placeholder: Placeholder = keyed_placeholder,
+    link: Link | None = None,
 ) -> Masked:
     ignored = []
     for path in masks.fields:
         if (rest := path.removed_from(body)) is not body and api.is_call(rest):
             body = rest
             ignored.append(path.name)
-    masked = _masked(api.keyed(body), masks.masks if api.can_be_masked else (), placeholder)
-    masked.api = api
+    masked = _masked(
+        api.keyed(body), masks.masks if api.is_maskable(body) else (), placeholder, link
+    )
+    masked.api, masked.link, masked.is_changed = api, link, bool(ignored or masked.values)
     masked.ignored = tuple(name for name in ignored if name != IGNORED_BY_DEFAULT)
     return masked
 
@@ -76,10 +96,14 @@ def mask_record(
     return masked
 
 
-def _masked(fields: Json, masks: tuple[Mask, ...], placeholder: Placeholder) -> Masked:
+def _masked(
+    fields: Json, masks: tuple[Mask, ...], placeholder: Placeholder, link: Link | None = None
+) -> Masked:
     if not masks:
         return Masked(fields, [], [])
     masker = _Masker(masks, placeholder)
+    if link:
+        masker.inherit(link.values)
     if not all(mask.finds_all for mask in masks):
         masker.learn_values(fields)
     masked = map_texts(fields, masker.mask)
@@ -94,47 +118,59 @@ class _Masker:
         self.texts: list[str] = []
         self._masks = masks
         self._placeholder = placeholder
-        self._numbers: dict[str, int] = {}
-        self._learnt: dict[str, Mask] = {}
+        self._placeholders: dict[str, str] = {}
+        self._learnt: dict[str, int] = {}
         self._needles: Needles | None = None
+
+    def inherit(self, values: list[Found]) -> None:
+        for mask, value in values:
+            self._placeholders[value] = self._placeholder(mask, len(self.values))
+            self.values.append((mask, value))
+            if not mask.finds_all and len(value) >= DISTINCTIVE and mask in self._masks:
+                self._learnt[value] = self._masks.index(mask)
 
     def learn_values(self, fields: Json) -> None:
         """A pattern's value is masked wherever else it stands, which may be further up."""
 
         def learn(text: str) -> str:
-            for mask in self._masks:
+            for rank, mask in enumerate(self._masks):
                 for start, end in () if mask.finds_all else mask.find(text):
                     if end - start >= DISTINCTIVE:
-                        self._learnt.setdefault(text[start:end], mask)
+                        self._learnt.setdefault(text[start:end], rank)
             return text
 
         map_texts(fields, learn)
         self._needles = Needles(self._learnt)
 
     def mask(self, text: str) -> str:
-        spans: list[Any] = [(*span, mask) for mask in self._masks for span in mask.find(text)]
-        if self._needles:
-            for start, end, value in self._needles.find(text):
-                if stands_alone(text, start, end):
-                    spans.append((start, end, self._learnt[value]))
-        has_nul = "\0" in text
-        if spans or has_nul:
-            pieces: list[str] = []
-            done = 0
-            for start, end, mask in without_overlaps(spans):
-                pieces += (text[done:start], self._placeholder_for(mask, text[start:end]))
-                done = end
-            pieces.append(text[done:])
-            if has_nul and self._placeholder is keyed_placeholder:
-                pieces[::2] = [piece.replace("\0", "\0\0") for piece in pieces[::2]]
-            text = "".join(pieces)
+        # Negative ends, so that the longest sorts first. A hit waits for this, so it is all inline.
+        spans = []
+        for rank, mask in enumerate(self._masks):
+            if found := mask.find(text):
+                spans += [(start, -end, rank) for start, end in found]
+        for start, end, value in self._needles.find(text) if self._needles else ():
+            if stands_alone(text, start, end):
+                spans.append((start, -end, self._learnt[value]))
+        if spans or "\0" in text:
+            text = self._replaced(text, sorted(spans))
         self.texts.append(text)
         return text
 
-    def _placeholder_for(self, mask: Mask, value: str) -> str:
-        number = count = len(self.values)
-        if mask.equality_counts:
-            number = self._numbers.setdefault(value, count)
-        if number == count:
-            self.values.append(Found(mask, value))
-        return self._placeholder(mask, number)
+    def _replaced(self, text: str, spans: list[tuple[int, int, int]]) -> str:
+        pieces: list[str] = []
+        values, known, done = self.values, self._placeholders, 0
+        for start, end, rank in spans:
+            if start < done:
+                continue
+            if (placeholder := known.get(value := text[start:-end])) is None:
+                mask = self._masks[rank]
+                placeholder = self._placeholder(mask, len(values))
+                values.append((mask, value))
+                if mask.equality_counts:
+                    known[value] = placeholder
+            pieces += (text[done:start], placeholder)
+            done = -end
+        pieces.append(text[done:])
+        if "\0" in text and self._placeholder is keyed_placeholder:
+            pieces[::2] = [piece.replace("\0", "\0\0") for piece in pieces[::2]]
+        return "".join(pieces)

@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
-from lmcache.cache.entry import LmCacheEntry
+from lmcache.cache.entry import LmCacheEntry, with_fields
 from lmcache.cache.errors import UncacheableError
 from lmcache.cache.keys.key import draft_for_json
 from lmcache.cache.keys.record import Record, is_digest
 from lmcache.cache.masks.choice import Masks
 from lmcache.cache.masks.request import Masked, mask_record
+from lmcache.cache.masks.rewriting import masking_of
 
 
 class Identified(NamedTuple):
@@ -33,6 +34,12 @@ def identify_entry(entry: LmCacheEntry, masks: Masks) -> Identified | None:
     if entry.request is None:
         return None
     return identify(entry.request, entry.fingerprint, entry.namespace, masks.as_for(entry))
+
+
+def with_masking(entry: LmCacheEntry, masked: Masked) -> LmCacheEntry:
+    """An entry with what a hit needs to know of `masked`, which is its own request."""
+    masking = masking_of(masked, entry.response)
+    return with_fields(entry, masks=masking, version=2 if masking else 1)
 
 
 def _masks_a_digest(record: Record, masked: Masked) -> bool:

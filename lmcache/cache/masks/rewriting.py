@@ -8,12 +8,15 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from lmcache.cache.entry import Answer, HttpResponse, Masking
+from lmcache.cache.entry import Answer, HttpResponse, LmCacheEntry, Masking
+from lmcache.cache.masks.chains import handle_of, values_digest
+from lmcache.cache.masks.choice import Masks
 from lmcache.cache.masks.mask import Mask
 from lmcache.cache.masks.passages import Passages
 from lmcache.cache.masks.renaming import CannotRewriteError, Edit, Quotes, edited
-from lmcache.cache.masks.request import Masked
+from lmcache.cache.masks.request import Found, Masked
 from lmcache.cache.masks.search import Needles
+from lmcache.support.text import printable
 
 _JSON_ESCAPE = re.compile(r'\\+(["/bfnrt]|u[0-9a-fA-F]{4})|\\+')
 
@@ -22,6 +25,13 @@ def masking_of(masked: Masked, answer: Answer) -> Masking | None:
     """For the entry of a request and its own answer. None if no mask of the user's matched."""
     if not masked.values:
         return Masking(fields=masked.ignored) if masked.ignored else None
+    try:
+        return _masking_of(masked, answer)
+    except RecursionError:  # No value has an empty trace, so it is never served.
+        return Masking(names=masked.names, pinned=((0, ""),))
+
+
+def _masking_of(masked: Masked, answer: Answer) -> Masking:
     masks = {value: mask for mask, value in masked.values}
     passages, quotes = Passages(answer, masked.api), Quotes(masks)
     quoted: set[str] = set()
@@ -40,9 +50,10 @@ def masking_of(masked: Masked, answer: Answer) -> Masking | None:
         pinned.setdefault(value, set()).add(trace)
     numbered = [(number, value) for number, (_, value) in enumerate(masked.values)]
     return Masking(
-        names=tuple(sorted({mask.name for mask in masks.values()})),
+        names=masked.names,
         fields=masked.ignored,
         root=next((value for value, mask in masks.items() if mask.name == "cwd"), None),
+        behind_handle=values_digest(masked) if handle_of(answer, masked.api) else None,
         quoted=tuple((number, value) for number, value in numbered if value in quoted),
         pinned=tuple(
             (n, trace) for n, value in numbered for trace in sorted(pinned.get(value, ()))
@@ -80,27 +91,39 @@ def _plain(text: str) -> str:
     return unquote(text).lower()
 
 
-def renamed_values(masking: Masking, masked: Masked) -> dict[str, tuple[Mask, str]]:
+def renamed_values(masking: Masking, masked: Masked) -> dict[str, Found]:
     """For each value that an answer quotes, its mask and today's. Raises CannotRewriteError."""
     values = masked.values
     if any(number >= len(values) for number, _ in (*masking.quoted, *masking.pinned)):
         raise CannotRewriteError
     for number, trace in masking.pinned:
-        if trace != values[number].text and trace not in _traces(*values[number]):
+        if trace != values[number][1] and trace not in _traces(*values[number]):
             raise CannotRewriteError
-    renamed: dict[str, tuple[Mask, str]] = {}
+    renamed: dict[str, Found] = {}
     for number, old in masking.quoted:  # One timestamp may have become two.
-        if renamed.setdefault(old, values[number])[1] != values[number].text:
+        if renamed.setdefault(old, values[number])[1] != values[number][1]:
             raise CannotRewriteError
     return renamed
+
+
+def answer_for(entry: LmCacheEntry, masked: Masked | None, masks: Masks) -> Answer:
+    """An entry's answer for a call under `masks`. Raises CannotRewriteError."""
+    masking = entry.masks or Masking()
+    # With no value masked, its key is that of the same request without those fields.
+    ignored = (*masks.field_names, *(masked.ignored if masked else ()))
+    if others := [name for name in masking.fields if name not in ignored]:
+        raise CannotRewriteError(f"its entry is for a request that had {printable(others[0])}")
+    if bool(masking.names) != bool(masked and masked.values):  # A store has not kept `masks`.
+        raise CannotRewriteError
+    return rewritten(entry.response, masking, masked) if masked else entry.response
 
 
 def rewritten(answer: Answer, masking: Masking, masked: Masked) -> Answer:
     """A stored answer as it is given to the request `masked`. Raises CannotRewriteError."""
     values = renamed_values(masking, masked)
     handle = None if isinstance(answer, HttpResponse) else answer.continuation
-    if handle and not handle.covered_digest:  # Nothing would show that it holds the old values.
-        answer = answer.model_copy(update={"continuation": None})
+    if handle and masked.values and not handle.covered_digest:
+        answer = answer.model_copy(update={"continuation": None})  # It has the old values.
     renamed = {old: new for old, (_, new) in values.items()}
     if all(old == new for old, new in renamed.items()):
         return answer

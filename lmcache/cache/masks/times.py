@@ -95,7 +95,7 @@ class DateMask(_TimeMask):
         self._has_year = re.compile(_YEAR, re.ASCII).search
         self._dates = re.compile(rf"{_DATE}(?!\d)", re.ASCII).finditer
 
-    def find(self, text: str) -> Iterable[Span]:
+    def find(self, text: str) -> list[Span]:
         spans = (found.span() for found in self._dates(text)) if self._has_year(text) else ()
         return [span for span in spans if self.is_apart(text, *span)]
 
@@ -110,7 +110,9 @@ class TimestampMask(_TimeMask):
         self._patterns = [re.compile(each, re.ASCII) for each in (_TIMESTAMP, _OLD_FILE)]
         self._goes_on = re.compile(r"[:.]\d").match
 
-    def find(self, text: str) -> Iterable[Span]:
+    def find(self, text: str) -> list[Span]:
+        if ":" not in text and "  20" not in text:
+            return []
         return [
             (found.start(found.lastindex or 0), found.end())
             for pattern in self._patterns

@@ -20,13 +20,14 @@ class UuidMask(Mask):
     def __init__(self) -> None:
         # It opens with the first hyphen: a search for a literal is many times quicker.
         rest = rf"{_HEX}{{4}}-{_HEX}{{4}}-{_HEX}{{4}}-{_HEX}{{12}}(?!{_HEX})"
-        self._from_hyphen = re.compile(rf"-(?<={_HEX}{{8}}-){rest}").finditer
+        first = rf"(?<={_HEX}{{8}}-)(?:(?<!{_HEX}{{9}}-)|(?<=%[0-9A-F]{{2}}.{{9}})|(?<=\\u.{{13}}))"
+        self._from_hyphen = re.compile(f"-{first}{rest}").finditer
         self._goes_on = re.compile(rf"-{_HEX}{{4}}-{_HEX}{{4}}-").match
 
-    def find(self, text: str) -> Iterable[Span]:
-        for found in self._from_hyphen(text):
-            if before(text, start := found.start() - _FIRST_GROUP) not in _HEX_DIGITS:
-                yield start, found.end()
+    def find(self, text: str) -> list[Span]:
+        if "-" not in text:
+            return []
+        return [(found.start() - _FIRST_GROUP, found.end()) for found in self._from_hyphen(text)]
 
     def is_apart(self, text: str, start: int, end: int) -> bool:
         if end - start == _FIRST_GROUP and self._goes_on(text, end):  # Another uuid's.

@@ -48,6 +48,8 @@ def capture(
     repeats: Repeats = "distinct",
     ignore_headers: Iterable[str] = (),
     cache_paths: Iterable[str] | None = None,
+    masks: Iterable[str] | None = None,
+    ignore_fields: Iterable[str] | None = None,
     budget: Budget | None = None,
     prices: Mapping[str, Price] | None = None,
 ) -> Iterator[Capture]:
@@ -66,6 +68,8 @@ def capture(
         on_error=on_error,
         namespace=namespace,
         repeats=repeats,
+        masks=masks,
+        ignore_fields=ignore_fields,
     )
     transport = CachingTransport._over(engine, ignore_headers, cache_paths=cache_paths)
     catcher = Catcher(transport)

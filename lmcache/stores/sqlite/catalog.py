@@ -41,7 +41,7 @@ class SqliteCatalog(StoreCatalog):
     """Scans go through aiosqlite. Reads by key, and a miss's shortlist, use the backend's own."""
 
     backend: SqliteBackend
-    counts_hits = True
+    counts_hits = has_index = True
     empty_bytes = 100 * 1024  # Each table and index has a root page, and a last one part full.
 
     async def _scan(self, work: Work[T]) -> T | None:

@@ -128,7 +128,10 @@ class Invoke(Bedrock):
         "maxTokenCount",
         "max_new_tokens",
     )
-    can_be_masked = False  # Behind an ARN there may be a model that embeds or draws.
+
+    def is_maskable(self, body: Json) -> bool:
+        """Behind an ARN there may be a model that embeds or draws, and takes neither of these."""
+        return self.can_be_masked and bool(self.max_output_tokens(body) or body.get("messages"))
 
     def is_call(self, body: Json) -> bool:
         return True

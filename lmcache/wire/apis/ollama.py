@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from blake3 import blake3
+
 from lmcache.lm.response import TokenUsage
 from lmcache.wire.api import Api, ApiRequest
 from lmcache.wire.apis.chat import Chat
@@ -9,7 +11,7 @@ from lmcache.wire.apis.openai_shared import inputs_in
 from lmcache.wire.apis.vectors import VectorApi, has_vectors
 from lmcache.wire.batches.layout import Layout
 from lmcache.wire.conversation import Piece, Turn, as_result, bare_image, text_at, turn
-from lmcache.wire.fields import Json, as_count, as_list, as_object, as_objects, as_text
+from lmcache.wire.fields import Json, as_count, as_list, as_object, as_objects, as_text, read_object
 from lmcache.wire.framing.ndjson import Ndjson
 from lmcache.wire.marks import in_object, marked, with_sampling
 from lmcache.wire.reader import Reader
@@ -89,6 +91,15 @@ class OllamaGenerate(_Generating):
 
     def is_call(self, body: Json) -> bool:
         return "model" in body
+
+    def continues(self, body: Json) -> str | None:
+        tokens = as_list(body.get("context"))
+        return blake3(repr(tokens).encode(errors="replace")).hexdigest() if tokens else None
+
+    def handle_in(self, body: str) -> str | None:
+        return self.continues(
+            read_object(body) or read_object(body.rstrip().rpartition("\n")[2]) or {}
+        )
 
     def conversation(self, body: Json) -> Iterator[Turn]:
         if body.get("system"):

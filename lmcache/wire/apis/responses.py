@@ -101,6 +101,7 @@ class Responses(Api):
     signed_fields = frozenset({"encrypted_content", "signature"})
     finish_fields: ClassVar[Names] = ("status", "reason")
     echo_fields = ("tools", "instructions", "metadata", "prompt")
+    echoed_ids = ("prompt_cache_key", "safety_identifier", "user")
 
     def is_call(self, body: Json) -> bool:
         return "model" in body or "input" in body or "prompt" in body
@@ -113,6 +114,15 @@ class Responses(Api):
             return marked(each, call_id=position, arguments=InOrder, output=tool_result)
 
         return marked(super().keyed(body), input=in_list(item))
+
+    def continues(self, body: Json) -> str | None:
+        return as_text(body.get("previous_response_id"))
+
+    def handle_in(self, body: str) -> str | None:
+        is_plain = body.lstrip().startswith("{")
+        for document in self.documents(body if is_plain else body.partition("\n\n")[0])[:1]:
+            return as_text(as_object(document.get("response", document)).get("id"))
+        return None
 
     def server_state(self, body: Json) -> str | None:
         if (prompt := as_object(body.get("prompt"))) and not prompt.get("version"):
