@@ -6,7 +6,7 @@ import pytest
 
 MARKER = FIXTURE = "lm_cache"
 INI_OPTION = "lm_cache_capture"
-OPTIONS = ("namespace", "repeats", "ignore_headers")
+OPTIONS = ("namespace", "repeats", "masks", "ignore_fields", "ignore_headers", "cache_paths")
 
 
 class Choice:

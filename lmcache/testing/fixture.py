@@ -7,6 +7,7 @@ from lmcache.cache.cached_lm import CachedLm
 from lmcache.cache.engine.engine import Engine, Repeats
 from lmcache.cache.engine.order import CallOrder
 from lmcache.cache.lm_question import Accept
+from lmcache.cache.masks.choice import Masks
 from lmcache.cache.policy import CACHE_ONLY, NEVER, LmCachePolicy
 from lmcache.cache.store import LmCacheStore
 from lmcache.lm.protocol import Lm
@@ -27,7 +28,15 @@ class LmCacheFixture:
     A store fault is raised, since a test that passed with nothing recorded would fail in CI.
     """
 
-    def __init__(self, store: LmCacheStore, policy: LmCachePolicy, order: CallOrder) -> None:
+    def __init__(
+        self,
+        store: LmCacheStore,
+        policy: LmCachePolicy,
+        order: CallOrder,
+        masks: Masks,
+        cache_paths: Iterable[str],
+    ) -> None:
+        self._masks, self._cache_paths = masks, cache_paths
         self._store = store
         self._order = order
         self._policy = policy
@@ -48,8 +57,12 @@ class LmCacheFixture:
         accept: Accept | None = None,
         namespace: str = "",
         repeats: Repeats = "same",
+        masks: Iterable[str] = (),
     ) -> CachedLm:
-        """`lm` through the recordings. The options are those of `CachedLm`."""
+        """`lm` through the recordings. The options are those of `CachedLm`.
+
+        `masks` are added to those of the settings and of the test's marker.
+        """
         cached = CachedLm(
             lm,
             self._store,
@@ -59,29 +72,48 @@ class LmCacheFixture:
             namespace=namespace,
             repeats=repeats,
         )
-        cached._engine.forced, cached._engine.order = self._forced, self._order
+        engine = cached._engine
+        engine.forced, engine.order = self._forced, self._order
+        engine.masks = with_more(self._masks, masks, ())
         return cached
 
     def http_client(
-        self, *, namespace: str = "", repeats: Repeats = "same", ignore_headers: Iterable[str] = ()
+        self,
+        *,
+        namespace: str = "",
+        repeats: Repeats = "same",
+        masks: Iterable[str] = (),
+        ignore_fields: Iterable[str] = (),
+        ignore_headers: Iterable[str] = (),
     ) -> "httpx2.Client":
         """For an SDK's `http_client`. The options are those of `CachingTransport`."""
-        transport = self._transport(namespace, repeats, ignore_headers)
+        transport = self._transport(namespace, repeats, masks, ignore_fields, ignore_headers)
         import httpx2
 
         return httpx2.Client(transport=transport, headers=_NO_KEEP_ALIVE)
 
     def async_http_client(
-        self, *, namespace: str = "", repeats: Repeats = "same", ignore_headers: Iterable[str] = ()
+        self,
+        *,
+        namespace: str = "",
+        repeats: Repeats = "same",
+        masks: Iterable[str] = (),
+        ignore_fields: Iterable[str] = (),
+        ignore_headers: Iterable[str] = (),
     ) -> "httpx2.AsyncClient":
         """`http_client` for an async SDK. The two share their recordings."""
-        transport = self._transport(namespace, repeats, ignore_headers)
+        transport = self._transport(namespace, repeats, masks, ignore_fields, ignore_headers)
         import httpx2
 
         return httpx2.AsyncClient(transport=transport, headers=_NO_KEEP_ALIVE)
 
     def _transport(
-        self, namespace: str = "", repeats: Repeats = "same", ignore_headers: Iterable[str] = ()
+        self,
+        namespace: str = "",
+        repeats: Repeats = "same",
+        masks: Iterable[str] = (),
+        ignore_fields: Iterable[str] = (),
+        ignore_headers: Iterable[str] = (),
     ) -> "CachingTransport":
         """Names the extra if httpx2 is missing, so it comes before any import of that."""
         from lmcache.http import CachingTransport
@@ -97,5 +129,14 @@ class LmCacheFixture:
             forced=self._forced,
             meter=HttpMeter(None, None),
             order=self._order,
+            masks=with_more(self._masks, masks, ignore_fields),
         )
-        return CachingTransport._over(engine, ignore_headers)
+        return CachingTransport._over(engine, ignore_headers, cache_paths=self._cache_paths)
+
+
+def with_more(masks: Masks, names: Iterable[str], fields: Iterable[str]) -> Masks:
+    """Raises ValueError if they are wrong."""
+    if not (names or fields):
+        return masks
+    more = Masks(names, fields)  # It refuses one string, which `plus` would take letter by letter.
+    return masks.plus(more.names, more.field_names)

@@ -1,7 +1,6 @@
 """The store behind the `lm_cache` fixture: JSON shards that last, and what a test used."""
 
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,21 +32,15 @@ class RecordingsBackend(JsonBackend):
         super().__init__(absolute(folder), Retention(None, None, True))
         self._stale_before = stale_before
         self.asked: set[str] = set()
-        self.found: set[str] = set()
         self.written: dict[str, LmCacheEntry] = {}
 
     def peek(self, key: LmCacheKey) -> LmCacheEntry | None:
-        return self._noted(key, super().peek(key))
+        self.asked.add(str(key))
+        return super().peek(key)
 
     async def lookup(self, key: LmCacheKey) -> LmCacheEntry | None:
         self.asked.add(str(key))  # Even if its file is unusable.
-        return self._noted(key, await super().lookup(key))
-
-    def _noted(self, key: LmCacheKey, entry: LmCacheEntry | None) -> LmCacheEntry | None:
-        self.asked.add(str(key))
-        if entry is not None:
-            self.found.add(str(key))
-        return entry
+        return await super().lookup(key)
 
     def load(self, key: LmCacheKey, full: bool, at_once: bool = False) -> LmCacheEntry | None:
         is_stale = self._is_stale(key)  # First: another worker may replace it after the read.
@@ -75,23 +68,19 @@ class RecordingsBackend(JsonBackend):
 
 
 class Recordings(JsonShardLmCache):
-    """A test's store, with the keys that it asked for, found and wrote."""
+    """A test's store, with the keys that it asked for and wrote."""
 
     def __init__(self, folder: Path, stale_before: float | None = None) -> None:
         self._files = files = RecordingsBackend(folder, stale_before)
         BaseStore.__init__(self, JsonCatalog(files))
         self._flag_file = files.root / _FLAG_FILE
 
-    def take_uses(self) -> tuple[set[str], set[str], dict[str, LmCacheEntry]]:
-        """What was asked, found and written since this was last called."""
+    def take_uses(self) -> tuple[set[str], dict[str, LmCacheEntry]]:
+        """What was asked and written since this was last called."""
         files = self._files
-        uses = files.asked, files.found, files.written
-        files.asked, files.found, files.written = set(), set(), {}
+        uses = files.asked, files.written
+        files.asked, files.written = set(), {}
         return uses
-
-    def forget_finding(self, keys: Iterable[str | None]) -> None:
-        """For those that were there, and could not be used."""
-        self._files.found.difference_update(keys)
 
     def needs_flag(self) -> bool:
         """If so, a run without `--lm-cache` does not show which recordings are unused."""

@@ -10,11 +10,16 @@ REPORT_FIELD = "lmcache_usage"
 
 
 class Keys(TypedDict):
-    """What was done with one folder of recordings. `written` has each one's dollars."""
+    """What was done with one folder of recordings.
+
+    `used` are all the keys that were looked up, and the others those that calls ended with.
+    `written` has each one's dollars.
+    """
 
     folder: str
     may_have_swapped: bool  # Concurrent callers may have got each other's repeats.
-    asked: list[str]
+    used: list[str]
+    not_found: list[str]
     found: list[str]
     written: dict[str, str | None]
 
@@ -33,7 +38,8 @@ class Tally:
 
     def __init__(self) -> None:
         self.policy: str | None = None
-        self.asked: defaultdict[str, set[str]] = defaultdict(set)
+        self.used: defaultdict[str, set[str]] = defaultdict(set)
+        self._not_found: set[tuple[str, str]] = set()
         self._found: set[tuple[str, str]] = set()
         self._written: set[tuple[str, str]] = set()
         self._prices: list[str | None] = []
@@ -46,7 +52,8 @@ class Tally:
             folder = keys["folder"]
             if keys["may_have_swapped"]:
                 self._swapping.add(test)
-            self.asked[folder].update(keys["asked"])
+            self.used[folder].update(keys["used"])
+            self._not_found.update((folder, key) for key in keys["not_found"])
             self._found.update((folder, key) for key in keys["found"])
             self._written.update((folder, key) for key in keys["written"])
             self._prices += keys["written"].values()
@@ -67,7 +74,7 @@ class Tally:
         if self.policy == "never":
             return "lmcache (never): every call was live, and none was recorded"
         replayed, recorded = len(self._found - self._written), len(self._written)
-        missing = sum(map(len, self.asked.values())) - replayed - recorded
+        missing = len(self._not_found - self._found - self._written)
         known = [Decimal(usd) for usd in self._prices if usd is not None]
         spent = f" for ${sum(known):,.4f}{'+' * (None in self._prices)}" if known else ""
         return (

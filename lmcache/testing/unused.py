@@ -143,7 +143,7 @@ class Pruner:
             if folder in test_folders and (test not in self._passed or test in self._not_passed):
                 return f"{shown} was not pruned, since {test} did not run to its end"
         try:
-            dropped = store.drop_all_but(self._tally.asked[str(path)])
+            dropped = store.drop_all_but(self._tally.used[str(path)])
         except OSError as error:
             return f"{shown} could not be pruned: {error}"
         return f"pruned {dropped:,} unused recording{'s' * (dropped != 1)} from {shown}"

@@ -1,5 +1,6 @@
 """In the process that runs the tests: gives each its recordings, and reports what it did."""
 
+import os
 from collections import defaultdict
 from collections.abc import Generator
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any
 
 import pytest
 
+from lmcache.cache.masks.folders import add_pytest_folder
 from lmcache.cache.policy import CACHE_ONLY, READ_WRITE, LmCachePolicy
 from lmcache.cache.settings import load_settings
 from lmcache.testing.choice import MARKER, Choice, fail_with, options_of, uses_fixture
@@ -26,7 +28,10 @@ class Watch:
 
     def __init__(self, config: pytest.Config, choice: Choice, asked: str, started: float) -> None:
         """Raises ValueError if the policy or the settings are wrong."""
-        self._policy = load_settings(policy=LmCachePolicy(asked)).policy
+        if base := config.getoption("basetemp", None):  # Each of xdist's workers has one.
+            add_pytest_folder(os.path.realpath(base))
+        self._settings = load_settings(policy=LmCachePolicy(asked))
+        self._policy = self._settings.policy
         beats_the_option = load_settings(policy=READ_WRITE).forced is CACHE_ONLY
         self._remedy = "LMCACHE_POLICY=read-write" if beats_the_option else "--lm-cache=read-write"
         self._root, self._choice, self._started = config.rootpath, choice, started
@@ -40,7 +45,7 @@ class Watch:
             self._stretches.push(self._stretch(outside, {"repeats": "same"}, not choice.by_ini))
 
     def _stretch(self, folder: Path, options: dict[str, Any], needs_flag: bool) -> Stretch:
-        return Stretch(folder, self._policy, self._started, options, needs_flag=needs_flag)
+        return Stretch(folder, self._settings, self._started, options, needs_flag=needs_flag)
 
     def _begin(self, item: pytest.Item, is_captured: bool, needs_flag: bool) -> None:
         self._end(item)

@@ -236,6 +236,9 @@ _MISTAKES = """
     @pytest.mark.lm_cache(repeats="different")
     def test_a_wrong_value(): ...
 
+    @pytest.mark.lm_cache(masks="uuid")
+    def test_one_string(): ...
+
     @pytest.mark.lm_cache
     def test_captured():
         from lmcache.http.capturing.hooks import patches
@@ -250,7 +253,8 @@ _MISTAKES = """
 def test_a_mistake_in_a_marker_fails_that_test_alone_and_says_what_to_write(suite):
     suite.write("tests/test_it.py", _MISTAKES)
     output = suite.pytest("-rN", status=1)
-    assert "2 passed, 3 errors" in output and 'use "same" or "distinct"' in output
+    assert "2 passed, 4 errors" in output and "give a list" in output
+    assert 'use "same" or "distinct"' in output
     assert output.count("@pytest.mark.lm_cache takes False") == 2
     usage = suite.pytest("--lm-cache", "tests", status=pytest.ExitCode.USAGE_ERROR)
     assert "put the path before --lm-cache" in usage
@@ -315,3 +319,38 @@ def test_workers_keep_their_answers_or_the_summary_says_that_they_may_not(suite)
     for output in (suite.pytest(), suite.pytest(CI="1")):
         assert "each other's answers in tests/test_it.py::test_threads; give each" in output
     assert (suite.calls, suite.sent) == (0, [])
+
+
+_MASKED = """
+    from app import chat
+
+    MASKS = os.environ["MASKS"].split()
+    ECHO = ScriptedLm(lambda request: f"Done: {request.messages[-1].text}", usd="0.01")
+    RUN = Runtime({"agent": Role(ECHO, "m")})
+
+    def test_the_fixture(lm_cache, tmp_path):
+        answer = lm_cache(ECHO, masks=MASKS).complete_sync(ask(f"Work in {tmp_path}"))
+        assert answer.value.text == f"Done: Work in {tmp_path}"
+
+    @pytest.mark.lm_cache(masks=MASKS)
+    def test_the_marker(tmp_path):
+        chat(f"Look in {tmp_path}")
+        assert RUN["agent"].complete_sync(f"Read {tmp_path}").value.text == f"Done: Read {tmp_path}"
+"""
+
+
+def test_a_mask_makes_recordings_replay_in_new_folders_and_a_prune_keeps_them(suite, tmp_path):
+    suite.write_tests(_MASKED)
+    assert "3 recorded" in suite.pytest(f"--basetemp={tmp_path}/first", MASKS="tmp")
+    recorded = suite.recordings()
+    output = suite.pytest(f"--basetemp={tmp_path}/second", "--lm-cache-prune", MASKS="tmp", CI="1")
+    assert "3 replayed, 0 recorded, 0 missing" in output and suite.recordings() == recorded
+
+
+def test_recordings_from_before_a_mask_serve_it_and_are_not_pruned_while_they_do(suite, tmp_path):
+    suite.write_tests(_MASKED)
+    own_temp = {"TMPDIR": str(tmp_path)}
+    assert "3 recorded" in suite.pytest(MASKS="", **own_temp)
+    for variables, pruned in (({"CI": "1"}, 0), ({}, 3), ({"CI": "1"}, 0)):
+        output = suite.pytest("--lm-cache-prune", MASKS="tmp", **own_temp, **variables)
+        assert "3 replayed, 0 recorded, 0 missing" in output and f"pruned {pruned} " in output
