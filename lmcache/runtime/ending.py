@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,6 +14,9 @@ from lmcache.support.process import LOCK, on_fork
 from lmcache.support.waiting import run_blocking
 from lmcache.support.workers import in_thread
 
+# After an error, the tasks that still queue are about to be cancelled, and must not send first.
+_UNWINDING_SECONDS = 2.0
+
 
 async def finish(engine: Engine) -> None:
     """Stores every answer that can be, and leaves new calls waiting."""
@@ -23,11 +27,12 @@ async def finish(engine: Engine) -> None:
 @asynccontextmanager
 async def ending(engine: Engine) -> AsyncIterator[None]:
     """Finishes, and lets new calls go again after the block: a closed run can still be used."""
+    is_failing = sys.exception() is not None
     try:
         await finish(engine)
         yield
     finally:
-        engine.in_flight.resume()
+        engine.in_flight.resume(after=_UNWINDING_SECONDS if is_failing else 0)
 
 
 class SigtermWait:

@@ -17,7 +17,7 @@ from lmcache.wire.prices import Price, Pricer
 _UNCOUNTED_REPLIES = 3  # One reply may lack its usage by accident.
 # A guess errs on the high side: a request does not show what tools, images or an agent will add.
 _LEAST_GUESS_USD = Decimal("0.10")
-_HIDDEN_INPUT_TOKENS, _UNSTATED_OUTPUT_TOKENS, _CHARACTERS_PER_TOKEN = 1000, 4096, 2
+_HIDDEN_INPUT_TOKENS, _UNSTATED_OUTPUT_TOKENS, _BYTES_PER_TOKEN = 1000, 4096, 2
 
 
 class BudgetMeter:
@@ -57,7 +57,7 @@ class BudgetMeter:
     def _guess(self, question: Question) -> Amount:
         inputs = _HIDDEN_INPUT_TOKENS
         with suppress(Exception):  # A request past the limits has no record, and is still sent.
-            inputs += len(str(question.record(0))) // _CHARACTERS_PER_TOKEN
+            inputs += len(str(question.record(0)).encode()) // _BYTES_PER_TOKEN
         outputs = max(question.max_output_tokens or _UNSTATED_OUTPUT_TOKENS, 0)
         quote = self._pricer.quote(question, TokenUsage(input_tokens=inputs, output_tokens=outputs))
         usd = quote if quote == 0 else max(quote or Decimal(0), _LEAST_GUESS_USD)

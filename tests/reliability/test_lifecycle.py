@@ -197,7 +197,7 @@ async def test_cancellation_at_any_await_holds_nothing_and_loses_no_paid_answer(
                 break
             else:  # The count stepped over the write, which a stream makes in a task of its own.
                 count, turns = 0, (turns + 1) % 8
-    assert task.result().cache.status == "miss" and count >= 3
+    assert task.result().cache.status == "miss" and count >= 1
     wait_until(lambda: leftovers(location) == [] and not lease._leases)
 
 

@@ -237,6 +237,15 @@ def test_leaving_a_run_waits_for_the_calls_that_were_sent_and_sends_no_more(
     assert "waiting for 4 calls already sent" in caplog.text
 
 
+@pytest.mark.parametrize("error", [None, ZeroDivisionError])
+async def test_a_run_can_be_used_after_it_was_left(error, monkeypatch):
+    monkeypatch.setattr("lmcache.runtime.ending._UNWINDING_SECONDS", 0.05)
+    with suppress(ZeroDivisionError), Runtime({"a": Role(ScriptedLm(["Hi"]), "m")}) as run:
+        if error:
+            raise error
+    assert (await asyncio.wait_for(run["a"].complete("hi"), PATIENCE)).value.text == "Hi"
+
+
 async def test_a_cache_over_a_proxy_is_not_collapsed_or_served_by_it(server):
     server.default = lambda request: chat_reply(f"answer {len(server.requests)} {id(request)}")
     with proxied_client_of(server) as proxy:

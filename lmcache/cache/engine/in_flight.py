@@ -14,7 +14,7 @@ from lmcache.cache.merging import lease as leases
 from lmcache.cache.merging.lease import Lease
 from lmcache.support import upkeep
 from lmcache.support.process import LOCK, on_fork, process_id
-from lmcache.support.waiting import promise, run_blocking, sleep
+from lmcache.support.waiting import promise, resolved, run_blocking, sleep, wait
 
 logger = logging.getLogger("lmcache")
 
@@ -27,7 +27,8 @@ class InFlight:
     """The live calls of one run."""
 
     def __init__(self) -> None:
-        self.pause: Future[None] | None = None  # While it is set, no new call is sent.
+        self._resumed: Future[None] = resolved(None)
+        self._held_until, self._held_in = 0.0, ""
         self._leases: set[Lease] = set()
         self._process = process_id()
 
@@ -56,13 +57,22 @@ class InFlight:
 
     def hold_back(self) -> None:
         with LOCK:
-            self.pause = self.pause or promise()
+            self._held_until, self._held_in = float("inf"), process_id()
+            self._resumed = promise() if self._resumed.done() else self._resumed
 
-    def resume(self) -> None:
+    def resume(self, after: float = 0) -> None:
         with LOCK:
-            pause, self.pause = self.pause, None
-        if pause:
-            pause.set_result(None)
+            self._held_until = time.monotonic() + after
+            if not self._resumed.done():
+                self._resumed.set_result(None)
+
+    def is_held(self) -> bool:
+        """Whether no new call is to be sent just now."""
+        return self._held_in == process_id() and time.monotonic() < self._held_until
+
+    async def until_resumed(self) -> None:
+        await wait(self._resumed)
+        await sleep(min(self._held_until - time.monotonic(), _POLL_SECONDS * 10))
 
 
 _unattended: dict[Lease, Callable[[], None]] = {}

@@ -13,7 +13,6 @@ from lmcache.cache.outcome import CacheStatus
 from lmcache.lm.cost import Cost, Outcome
 from lmcache.lm.remote import Receipt, dispatch
 from lmcache.lm.response import TokenUsage
-from lmcache.support.waiting import wait
 
 
 def relieve_outer_calls(call: Call) -> None:
@@ -33,11 +32,11 @@ async def admit(call: Call) -> None:
         if not await _reserve(call):
             continue
         is_begun = call.context.outer or lease.sent_at is not None
-        if is_begun or not (pause := engine.in_flight.pause):
+        if is_begun or not engine.in_flight.is_held():
             break
         lease.give_slot_back()  # The calls that the run waits for may need them.
         lease.give_reservation_back()
-        await wait(pause)
+        await engine.in_flight.until_resumed()
     lease.sent_at = time.monotonic()
     engine.in_flight.add(lease)
     if lease.reservation:
