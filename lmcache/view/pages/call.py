@@ -73,7 +73,7 @@ async def _tab(
     """What the tab that the address names has to show."""
     tab = request.path_params.get("tab", "")
     shown: dict[str, Any] = {"tab": tab}
-    if tab == "why" or (is_miss and not tab):
+    if tab == "why" or (is_miss and entry.request and not tab):
         shown["why"] = await sources_of(request).slow.get(
             (store, entry.key, "why"), lambda: _why(store, entry)
         )

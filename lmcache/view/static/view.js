@@ -27,10 +27,9 @@ async function update() {
   const reply = await fetch(location.href);
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
   if (!reply.ok) return location.reload();  // It shows the error.
-  for (const fresh of regionsOf(page)) {
-    const region = document.getElementById(fresh.id);
-    if (region && shown.get(fresh.id) !== fresh.innerHTML && !isInUse(region)) replace(region, fresh);
-  }
+  const changed = regionsOf(page).filter((fresh) => shown.get(fresh.id) !== fresh.innerHTML);
+  const pairs = changed.map((fresh) => [document.getElementById(fresh.id), fresh]);
+  if (!pairs.some(([region]) => isInUse(region))) pairs.forEach((pair) => replace(...pair));
 }
 
 (async () => {
