@@ -12,7 +12,7 @@ from lmcache.runs.record import CallStatus
 
 WIDTH = 1000
 _NARROWEST, _GAP = 4, 1
-_MOST_LANES = 8
+_MOST_LANES = 12
 _MOST_LINKED = 600
 _MOST_COLUMNS = 40
 
