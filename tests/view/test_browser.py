@@ -146,12 +146,12 @@ def test_two_runs_are_picked_compared_and_read_by_keyboard_and_back_returns(page
     page.get_by_label("Status").select_option("miss")
     page.get_by_label("Label").fill("problem-2")
     follow(page, "Label", role="searchbox")
-    assert texts(page, ".rows td:first-child") == ["Call 4 problem-2"]
+    assert texts(page, "#listed td:first-child") == ["Call 4 problem-2"]
     follow(page, "Call 4")
     assert texts(page, "#why ins") == ["and whole"]
 
     page.go_back()
-    assert texts(page, ".rows td:first-child") == ["Call 4 problem-2"]
+    assert texts(page, "#listed td:first-child") == ["Call 4 problem-2"]
     page.go_back()
     page.go_back()
     assert page.url == compared

@@ -74,9 +74,10 @@ async def _tab(
     tab = request.path_params.get("tab", "")
     shown: dict[str, Any] = {"tab": tab}
     if tab == "why" or (is_miss and entry.request and not tab):
-        shown["why"] = await sources_of(request).slow.get(
+        why = shown["why"] = await sources_of(request).slow.get(
             (store, entry.key, "why"), lambda: _why(store, entry)
         )
+        shown["turns_added"] = isinstance(why, manage.Explanation) and not tab and _turns_added(why)
     if not tab:
         blocks = blocks_of(entry)
         pages = in_pages(with_results_beside_calls(blocks))
@@ -106,6 +107,14 @@ async def _why(store: LmCacheStore, entry: LmCacheEntry) -> manage.Explanation |
         return await manage.why(store, entry.key)
     except (ValueError, LmCacheError) as error:
         return str(error)
+
+
+def _turns_added(why: manage.Explanation) -> int:
+    """By how many turns a request carries the nearest one on, if that is all that differs."""
+    earlier = readable.conversation(why.nearest) if why.nearest else []
+    turns = readable.conversation(why.entry)
+    added = len(turns) - len(earlier)
+    return added if turns[: len(earlier)] == earlier and len(why.differences) == added else 0
 
 
 def _as_json(entry: LmCacheEntry) -> str:

@@ -66,3 +66,12 @@ async def test_a_link_into_a_run_in_progress_keeps_to_its_call():
         writer.close()
         words = words_of(await client.get(link))
     assert "Call 2 of 2" in words and "quick" in words
+
+
+async def test_a_miss_that_only_carries_a_conversation_on_says_so():
+    turns = [Message.user("Hello"), Message.assistant("Hi"), Message.user("Go on")]
+    calls = [(ask(messages=turns[:count]), "Hi", None, None) for count in (1, 3)]
+    run = await manage.runs(await write_run("chat", calls))
+    async with viewing() as client:
+        words = words_of(await client.get(f"/runs/{run.summary.id}/calls/2"))
+    assert f"carries on the conversation of {run.calls[0].key[:8]} by 2 turns" in words
