@@ -4,6 +4,7 @@ from html import unescape
 import pytest
 
 from lmcache import Message, SqliteLmCache, ToolCall, manage
+from lmcache.runs.writing import call_line
 from tests.helpers import ask, entry_for
 from tests.manage.helpers import damage, put
 from tests.runs.records import a_call, said, start_record, write_run
@@ -56,13 +57,13 @@ async def test_a_call_whose_entry_is_gone_or_damaged_says_so_in_its_place(how, s
 
 async def test_a_link_into_a_run_in_progress_keeps_to_its_call():
     writer = start_record()
-    writer.add(a_call(2, label="quick"))
+    writer.add([call_line(a_call(2, label="quick"))])
     run_id = (await manage.runs(writer.path)).summary.id
     async with viewing() as client:
         (link,) = [
             each for each in links_of(await client.get(f"/runs/{run_id}")) if "/calls/" in each
         ]
-        writer.add(a_call(1, label="slow", answered=9))
+        writer.add([call_line(a_call(1, label="slow", answered=9))])
         writer.close()
         words = words_of(await client.get(link))
     assert "Call 2 of 2" in words and "quick" in words
