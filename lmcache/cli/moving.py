@@ -1,6 +1,7 @@
 """`lmcache export`, `import`, `copy` and `verify`."""
 
 import asyncio
+import gc
 import signal
 import sys
 import threading
@@ -82,6 +83,17 @@ def _unwinding_on_signals() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """Entries hold no cycles, yet looking through batches of them for some would take a tenth."""
+    usual = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
 def import_(
     file: Annotated[
         str, typer.Argument(metavar="FILE", help="An export, or - for standard input.")
@@ -91,7 +103,11 @@ def import_(
     as_json: JsonOption = False,
 ) -> None:
     """Add the entries of an export."""
-    with opened(store, may_be_new=True) as cache, terminal.progress_bar("importing") as progress:
+    with (
+        _collecting_rarely(),
+        opened(store, may_be_new=True) as cache,
+        terminal.progress_bar("importing") as progress,
+    ):
         source = sys.stdin.buffer if file == "-" else file
         done = asyncio.run(manage.import_entries(cache, source, replace=replace, progress=progress))
     _report(done, "imported", as_json, terminal.say)
@@ -105,6 +121,7 @@ def copy(
 ) -> None:
     """Add one store's entries to another."""
     with (
+        _collecting_rarely(),
         opened(source) as origin,
         opened(target, may_be_new=True) as destination,
         terminal.progress_bar("copying") as progress,

@@ -23,7 +23,7 @@ from lmcache.support.workers import in_thread
 
 T = TypeVar("T")
 
-_FIRST_BATCH, _LARGEST_BATCH = 64, 2048
+_FIRST_BATCH, _LARGEST_BATCH = 64, 1024
 _BATCHES_AT_ONCE = 2  # One is made ready while the other is written.
 # Reading takes time in step with size, so this keeps a batch of huge entries small.
 _BATCH_SECONDS = 0.1
