@@ -9,6 +9,9 @@ T = TypeVar("T")
 
 BUSY_SECONDS = 5.0
 _RETRY_SHARE = 0.1
+_LONGEST_PAUSE = 0.004
+TURN_SECONDS = 0.005
+"""A pause between the steps of a long job, in which any writer that waits tries the lock."""
 
 
 class BusyRetry:
@@ -38,7 +41,7 @@ class BusyRetry:
                     raise
                 # SQLite's own wait backs off to 100 ms, and so starves behind busy writers.
                 time.sleep(pause)
-                pause = min(pause * 1.5, 0.004)
+                pause = min(pause * 1.5, _LONGEST_PAUSE)
             else:
                 self._locked_since = None
                 return result

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from lmcache.stores.disk import WouldWaitError
 from lmcache.stores.sqlite import schema as sqlite_schema
-from lmcache.stores.sqlite.busy import BUSY_SECONDS, BusyRetry, error_code
+from lmcache.stores.sqlite.busy import BUSY_SECONDS, TURN_SECONDS, BusyRetry, error_code
 from lmcache.stores.sqlite.handle import FROZEN, Handle, connect, create_database
 from lmcache.support.process import LOCK, on_fork
 
@@ -141,6 +141,7 @@ class SqliteFile:
                     yield connection
             finally:
                 connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
+        time.sleep(TURN_SECONDS)
 
     def _trim_log(self, connection: sqlite3.Connection) -> None:
         """After a whole checkpoint, the next write starts the log afresh and cuts it to size."""

@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from lmcache.cache.backend.search import ALWAYS_SEARCHED, SHORTLIST, TWINS, Search, Shortlist
 from lmcache.cache.keys.key import LmCacheKey
+from lmcache.stores.sqlite.busy import TURN_SECONDS
 from lmcache.stores.sqlite.file import SqliteFile
 
 _PAGES_PER_STEP = 2000
-_PAUSE_SECONDS = 0.005
 # Rebuilding packs half-empty pages too, but holds the write lock throughout: a second or two here.
 _LARGEST_REBUILT = 128 * 2**20
 
@@ -38,7 +38,7 @@ def compact(file: SqliteFile) -> None:
                 db.execute("PRAGMA incremental_vacuum(1)")
             if db.execute("PRAGMA freelist_count").fetchone()[0] >= free_pages:
                 break
-        time.sleep(_PAUSE_SECONDS)
+        time.sleep(TURN_SECONDS)
     file.empty_log()
 
 
