@@ -3,12 +3,14 @@
 import asyncio
 import signal
 import sqlite3
+import threading
 from contextlib import closing, suppress
 
 import pytest
 
 from lmcache import CachedLm, InMemoryLmCache, open_store
 from lmcache.cache.merging import lease, merge
+from lmcache.support.waiting import promise
 from lmcache.testing import ScriptedLm
 from tests.helpers import PATIENCE, ask
 from tests.reliability.helpers import Gate, leftovers
@@ -124,3 +126,16 @@ async def test_a_claim_that_is_made_after_its_call_was_cancelled_is_released(mon
     may_end.set()
     await asyncio.wait_for(asyncio.gather(store.arrival, released.wait()), PATIENCE)
     assert await store.claim(lm.key_for(ask()), "another", 1)
+
+
+async def test_a_claim_is_renewed_before_its_call_has_heard_that_it_was_granted(monkeypatch):
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 0)
+    store, granting, renewed = InMemoryLmCache(), promise(), threading.Event()
+    monkeypatch.setattr(store._backend, "claim", lambda *_: granting)
+    monkeypatch.setattr(store._backend, "_renew", lambda *_: renewed.set())
+    calling = asyncio.create_task(CachedLm(ScriptedLm(["paid"]), store).complete(ask()))
+    while not granting._done_callbacks:
+        await asyncio.sleep(0)
+    granting.set_result(True)
+    assert renewed.wait(PATIENCE)  # The loop stands still meanwhile, as a busy one would.
+    await calling

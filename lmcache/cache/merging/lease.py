@@ -73,6 +73,10 @@ class Lease:
             self._claiming = None
         return self.is_claimed
 
+    def may_hold_claim(self) -> bool:
+        """A claim runs from when the store grants it, and a busy loop may hear of that late."""
+        return self._claiming is not None
+
     def claim_has_ended(self) -> None:
         self._claiming, self.is_claimed = None, False
 
@@ -192,7 +196,7 @@ def _keep_leases() -> bool:
     claimed: dict[Hashable, list[Lease]] = defaultdict(list)
     for lease in leases:
         lease.end_if_abandoned(now)
-        if lease.is_claimed:
+        if lease.may_hold_claim():
             claimed[lease.backend.store_id].append(lease)
     for store_id in _renewals.keys() - claimed.keys():
         del _renewals[store_id]

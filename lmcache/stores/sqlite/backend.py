@@ -195,11 +195,12 @@ class SqliteBackend(SqliteReader):
         return self._claim_all([Claim(key, owner, seconds)])[0]
 
     def _claim_all(self, wanted: list[Claim]) -> list[bool]:
+        # Callers that wait ask again and again, so they look before they take the write lock.
         with self.file.writer() as db, suppress(sqlite3.OperationalError):
-            if all(claims.is_taken(db, claim) for claim in wanted):
+            if not any(claims.are_free(db, wanted)):
                 return [False] * len(wanted)
         with self.file.transaction() as db:
-            return [claims.take(db, claim) for claim in wanted]
+            return claims.take_all(db, wanted)
 
     def _renew(self, keys: list[LmCacheKey], owner: str, seconds: float) -> None:
         with self.file.transaction() as db:

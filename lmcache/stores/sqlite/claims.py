@@ -3,9 +3,11 @@
 import sqlite3
 import time
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 from lmcache.cache.keys.key import LmCacheKey
+from lmcache.stores.sqlite.bulk import insert_rows
 from lmcache.support import jsontext
 
 _KEYS = "key IN (SELECT value FROM json_each(?))"
@@ -19,10 +21,23 @@ class Claim(NamedTuple):
     seconds: float
 
 
-def is_taken(db: sqlite3.Connection, claim: Claim) -> bool:
-    """Callers that wait ask again and again, so they look before they take the write lock."""
-    query = "SELECT 1 FROM claims WHERE key = ? AND owner != ? AND until > ?"
-    return bool(db.execute(query, (str(claim.key), claim.owner, time.time())).fetchall())
+def are_free(db: sqlite3.Connection, wanted: Sequence[Claim]) -> list[bool]:
+    """Whether no other owner has each key, or asks for it earlier in `wanted`."""
+    query = "SELECT group_concat(key || ' ' || hex(owner)) FROM claims WHERE until > ? AND " + _KEYS
+    given = (time.time(), jsontext.dump([claim.key for claim in wanted]).decode())
+    (found,) = db.execute(query, given).fetchall()[0]
+    owners = dict(pair.split(" ") for pair in found.split(",")) if found else {}
+    asking = [claim.owner.encode().hex().upper() for claim in wanted]
+    return [owners.setdefault(c.key, name) == name for c, name in zip(wanted, asking, strict=True)]
+
+
+def take_all(db: sqlite3.Connection, wanted: Sequence[Claim]) -> list[bool]:
+    """In a few statements however many there are, since the write lock is held between them."""
+    granted, now = are_free(db, wanted), time.time()
+    rows = {c.key: (c.key, c.owner, now + c.seconds) for c in compress(wanted, granted)}
+    end(db, list(rows))
+    insert_rows(db, "claims", list(rows.values()))
+    return granted
 
 
 def take(db: sqlite3.Connection, claim: Claim) -> bool:

@@ -41,8 +41,9 @@ class SqliteFile:
         # The log counts towards a small store's size too.
         self._log_limit = min(_LARGEST_LOG, max(_SMALLEST_LOG, (max_bytes or 2**40) // 8))
         self._untrimmed_bytes = 0
+        self._last_transaction = 0.0, 0.0
         self._points, self._snapshots, self._writer = Handle(path), Handle(path), Handle(path)
-        self._read_retry, self._write_retry = BusyRetry(), BusyRetry()
+        self._read_retry, self._write_retry = BusyRetry(), BusyRetry(self._writer.log_changed_at)
         self._closes_in: int | None = None
         self._unwritten_hits: dict[str, int] = {}
         with LOCK:
@@ -107,10 +108,13 @@ class SqliteFile:
     @contextmanager
     def transaction(self, seconds: float = BUSY_SECONDS) -> Iterator[sqlite3.Connection]:
         with self.writer(seconds) as connection:
+            self._write_retry.give_others_a_turn(*self._last_transaction)
             self._trim_log(connection)
             self._write_retry.run(lambda: connection.execute("BEGIN IMMEDIATE"), seconds)
+            began = time.monotonic()
             with connection:
                 yield connection
+            self._last_transaction = began, time.monotonic()
 
     @contextmanager
     def transaction_at_once(self) -> Iterator[sqlite3.Connection]:

@@ -58,6 +58,11 @@ class Handle:
             return os.stat(self._log_name).st_size
         return 0
 
+    def log_changed_at(self) -> int:
+        with suppress(FileNotFoundError):
+            return os.stat(self._log_name).st_mtime_ns
+        return 0
+
     def _version(self) -> object:
         if not self.is_frozen:
             return _inode(self._name)

@@ -106,3 +106,15 @@ async def test_the_log_stays_short_under_writes_in_place(store):
         await put(store, aged(str(number), 0, "x" * 150_000))
         sizes.append(os.path.getsize("cache.sqlite-wal"))
     assert max(sizes) < 5 * 2**20
+
+
+async def test_claims_that_share_a_transaction_are_granted_as_if_in_turn(store):
+    free, taken, lapsed = (aged(prompt).key for prompt in "abc")
+    assert await store.claim(taken, "thé, other", PATIENCE) and await store.claim(lapsed, "x", 0)
+    wanted = [(free, "me"), (free, "you"), (free, "me"), (taken, "me"), (lapsed, "me")]
+    wanted += [(taken, "thé, other")]
+    with backend_of(store).file.writer(), closing(sqlite3.connect("cache.sqlite")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        asked = [backend_of(store).claim(key, owner, PATIENCE) for key, owner in wanted]
+    assert [each.result(PATIENCE) for each in asked] == [True, False, True, False, True, True]
+    assert not await store.claim(lapsed, "x", PATIENCE)
