@@ -4,7 +4,8 @@
     uv run examples/solver_judge.py my.jsonl --base-url http://localhost:11434/v1 --model llama3.2
 
 Then ask for more --samples, change the --judge-prompt, or stop a run with Ctrl-C: the next run pays
-only for the calls that are new. LMCACHE_STORE and LMCACHE_POLICY choose the store and the policy.
+only for the calls that are new, and `lmcache diff` says what changed. LMCACHE_STORE and
+LMCACHE_POLICY choose the store and the policy.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from rich.console import Console
 from rich.progress import track
 from stand_ins import guessing_lm
 
-from lmcache import Lm, LmError, ParseError, Role, Runtime, SamplingOptions
+from lmcache import Lm, LmError, ParseError, Role, Runtime, SamplingOptions, scope
 from lmcache.providers import OpenAiLm
 
 SOLVER_PROMPT = "Solve the problem in a few short steps. End with the answer as a number."
@@ -54,10 +55,11 @@ def make_roles(lm: Lm, model: str, judge_prompt: str, max_tokens: int) -> dict[s
     }
 
 
-async def solve(run: Runtime, problem: Problem, samples: int) -> Marked:
-    drafts = await run["solver"].samples(problem.question, samples)
-    solutions = [draft.value.text for draft in drafts]
-    verdicts = await asyncio.gather(*(judge(run, problem, each) for each in solutions))
+async def solve(run: Runtime, number: int, problem: Problem, samples: int) -> Marked:
+    with scope(label=f"problem {number}"):  # lmcache diff lists changed answers by this.
+        drafts = await run["solver"].samples(problem.question, samples)
+        solutions = [draft.value.text for draft in drafts]
+        verdicts = await asyncio.gather(*(judge(run, problem, each) for each in solutions))
     return list(zip(solutions, verdicts, strict=True))
 
 
@@ -72,7 +74,7 @@ async def judge(run: Runtime, problem: Problem, solution: str) -> bool | None:
 
 async def evaluate(run: Runtime, problems: list[Problem], samples: int) -> list[Marked]:
     async with run:
-        tasks = [asyncio.create_task(solve(run, problem, samples)) for problem in problems]
+        tasks = [asyncio.create_task(solve(run, *each, samples)) for each in enumerate(problems, 1)]
         bar = Console(stderr=True)
         try:
             for task in track(asyncio.as_completed(tasks), "Solving", len(tasks), console=bar):
@@ -129,6 +131,8 @@ def read_arguments() -> argparse.Namespace:
     add("--max-tokens", type=int, default=512, help="the longest answer (default: 512)")
     add("--judge-prompt", default=JUDGE_PROMPT, help="the judge's instructions")
     add("--show", action="store_true", help="print each solution and its verdict")
+    add("--name", help="record the run under this name, such as baseline")
+    add("--replay", metavar="RUN", help="give that run's answers again, offline")
     add("--no-cache", action="store_true", help="read and store nothing")
     args = parser.parse_args()
     if bool(args.base_url) != bool(args.model):
@@ -144,7 +148,8 @@ def main() -> None:
         problems = read_problems(args.problems)
         lm = OpenAiLm(args.base_url) if args.base_url else guessing_lm()
         roles = make_roles(lm, args.model or "stand-in", args.judge_prompt, args.max_tokens)
-        run = Runtime(roles, enabled=False if args.no_cache else None)
+        enabled = False if args.no_cache else None
+        run = Runtime(roles, name=args.name, replay=args.replay, enabled=enabled)
     except (OSError, ValueError) as error:
         sys.exit(f"error: {error}")
     if not args.base_url:
