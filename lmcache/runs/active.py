@@ -2,6 +2,7 @@
 
 import time
 import weakref
+from collections import OrderedDict
 from collections.abc import Awaitable, Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -15,7 +16,7 @@ from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.errors import LmCacheError
 from lmcache.cache.report import Report
 from lmcache.cache.store import LmCacheStore
-from lmcache.runs.arrival import Arrival, last_arrival
+from lmcache.runs.arrival import Arrival, last_arrival, remote_worker
 from lmcache.runs.following.follower import Follower
 from lmcache.runs.following.spacing import Spacing
 from lmcache.runs.lines import told_call
@@ -28,12 +29,13 @@ from lmcache.support.waiting import is_blocking, run_blocking, wait
 from lmcache.support.workers import in_thread
 
 _EXPLAINING_SECONDS = 5.0
+_WORKERS_REMEMBERED = 10_000
 
 
 class ActiveRun:
     """The engine's `CallOrder` for a run that has a record.
 
-    Callers are remote if they come through a proxy, where their tasks and threads cannot be seen.
+    Callers are remote if they are in other processes, where their tasks cannot be seen.
     """
 
     def __init__(
@@ -49,6 +51,7 @@ class ActiveRun:
         self._id = recorder.header.id
         self._order = follower.order if follower else None
         self._callers_are_remote = callers_are_remote
+        self._last_of_worker: OrderedDict[str | None, Arrival] = OrderedDict()
         self._spacing = Spacing()
         since_start = time.time() - recorder.header.started.timestamp()
         self._zero = monotonic_ns() // 1000 - round(since_start * 1e6)
@@ -66,17 +69,22 @@ class ActiveRun:
     def preferred(self, event: CallEvent, series: str) -> Iterable[int]:
         if self.follower is None or series not in self.follower.repeats.series:
             return ()
-        after = Arrival(self._id, None, is_blocking.get()).after
+        is_remote = self._callers_are_remote
+        last = self._last_of_worker.get(remote_worker.get()) if is_remote else last_arrival.get()
+        after = Arrival(self._id, None, last, is_blocking.get()).after
         return self.follower.repeats.preferred(series, event.label, after)
 
     def asked(self, event: CallEvent) -> None:
         key, follower = event.key, self.follower
         if key is None and not event.question.model:  # It is no model call.
             return
-        event.arrival = arrival = Arrival(self._id, key, is_blocking.get())
-        event.run = self._id
-        if not (self._callers_are_remote or event.is_nested):
-            last_arrival.set(arrival)
+        if self._callers_are_remote:
+            arrival = self._remote_arrival(key)
+        else:
+            arrival = Arrival(self._id, key, last_arrival.get(), is_blocking.get())
+            if not event.is_nested:
+                last_arrival.set(arrival)
+        event.arrival, event.run = arrival, self._id
         if follower is None or key is None:
             arrival.asked = self._now()
         else:
@@ -87,6 +95,16 @@ class ActiveRun:
                 event.may_be_swapped = follower.repeats.rests_on_order(event.series, label, after)
         if self._spacing.awaits_request:
             self._spacing.asked()
+
+    def _remote_arrival(self, key: str | None) -> Arrival:
+        worker, known = remote_worker.get(), self._last_of_worker
+        with LOCK:
+            arrival = Arrival(self._id, key, known.pop(worker, None), False)
+            if worker:
+                known[worker] = arrival
+                if len(known) > _WORKERS_REMEMBERED:
+                    known.popitem(last=False)
+        return arrival
 
     def go_on_after_a_fork(self) -> None:
         """The calls that this process would wait for are made in others."""
@@ -118,10 +136,10 @@ class ActiveRun:
         if type(arrival := event.arrival) is not Arrival or event.is_nested:
             return None
         order, place = self._order, arrival.place
-        # An event loop runs its tasks in the order in which it wakes them, and threads that get
+        # An event loop runs its tasks in the order in which it wakes them, and callers that get
         # hits with no order to follow race whatever is done here.
-        is_spaced = self._callers_are_remote or (
-            arrival.is_blocking and (arrival.is_live or bool(order and not order.why_stopped))
+        is_spaced = (self._callers_are_remote or arrival.is_blocking) and (
+            arrival.is_live or bool(order and not order.why_stopped)
         )
         if order and place is not None and not order.is_due(place):
             return self._wait(arrival, is_spaced, is_due=False)

@@ -26,10 +26,11 @@ class Arrival:
         *("key", "mark", "place", "recorded", "run"),
     )
 
-    def __init__(self, run: str, key: str | None, is_blocking: bool) -> None:
+    def __init__(
+        self, run: str, key: str | None, last: "Arrival | None", is_blocking: bool
+    ) -> None:
         self.run, self.key, self.is_blocking = run, key, is_blocking
         self.job = job = _pool_job() if is_blocking else None
-        last = last_arrival.get()
         is_same_worker = last is not None and last.run is run and last.job in (None, job)
         self.after: str | None = last.mark if last and is_same_worker else None
         self.mark: str | None = key[:AFTER_DIGITS] if key else self.after
@@ -40,6 +41,8 @@ class Arrival:
 
 
 last_arrival: ContextVar[Arrival | None] = ContextVar("lmcache_last_arrival", default=None)
+remote_worker: ContextVar[str | None] = ContextVar("lmcache_remote_worker", default=None)
+"""The name that a hooked process has given the worker whose call this is."""
 
 
 def _pool_job() -> "weakref.ref[object] | None":

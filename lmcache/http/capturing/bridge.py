@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 
 import httpx2
 
+from lmcache.cache.engine.context import setting
 from lmcache.cache.engine.events import CallEvent
 from lmcache.cache.policy import CACHE_ONLY
 from lmcache.http.capturing.hooks import calls
@@ -16,6 +17,7 @@ from lmcache.http.links import UPSTREAM
 from lmcache.http.question import HttpQuestion
 from lmcache.http.replies import REFUSAL
 from lmcache.http.transport import CachingTransport
+from lmcache.runs.arrival import remote_worker
 from lmcache.wire.apis.named_paths import NamedPaths
 from lmcache.wire.bodies import BodyTooLargeError
 
@@ -52,7 +54,7 @@ class Bridge:
             # The cache only counts it, or refuses it.
             upstream.is_only_asking = True
         transport = self.inner_caches.transport if call.is_handled else self.transport
-        with upstream.errors_for_caller():
+        with upstream.errors_for_caller(), setting(remote_worker, call.worker):
             if call.blocks:
                 response = transport.handle_request(request)
             else:

@@ -9,16 +9,17 @@ from lmcache.support.waiting import promise, resolved, wait
 GAP_SECONDS = 0.005
 # While answers lead to requests, a caller that is merely slow is worth waiting for.
 _LONG_GAP_SECONDS = 0.04
+_SLOWEST_REACTION_SECONDS = 0.1  # A caller that takes longer is at other work.
 _ANSWERS_PER_REQUEST = 3
-_ALLOWANCE_SECONDS = 1.0
+_ALLOWANCE_SECONDS = 2.0
 _ALLOWANCE_SHARE = 0.05
 _LONGEST_QUEUE_SECONDS = 2.0
 
 
 class Spacing:
-    """After an answer, the next waits for a new request, or else for a few milliseconds.
+    """After an answer, the next waits for a new request, or else about as long as one takes to come.
 
-    The waits add up to a second and a twentieth of the run's time at most, so they never limit
+    The waits add up to two seconds and a twentieth of the run's time at most, so they never limit
     the throughput of a busy run.
     """
 
@@ -28,6 +29,7 @@ class Spacing:
         self._cost = 0.0
         self._last: object = None  # The call that was let go last, until it has ended.
         self._given_at = 0.0
+        self._reaction = 0.0  # How long callers have lately taken to make their next request.
         self._likely_request = _ANSWERS_PER_REQUEST  # For how many more answers one is expected.
         self._acted: Future[None] | None = None
         self._last_in_line: Future[None] = resolved(None)
@@ -36,6 +38,9 @@ class Spacing:
     def asked(self) -> None:
         with LOCK:
             self.awaits_request, self._likely_request = False, _ANSWERS_PER_REQUEST
+            took = time.monotonic() - self._given_at
+            if took < _SLOWEST_REACTION_SECONDS:
+                self._reaction += (took - self._reaction) / 4
             acted, self._acted = self._acted, None
         if acted:
             acted.set_result(None)
@@ -83,4 +88,5 @@ class Spacing:
         if not self.awaits_request or self._cost >= allowance:
             return 0
         is_long = self._likely_request > 0 or self._last is not None
-        return self._given_at + (_LONG_GAP_SECONDS if is_long else GAP_SECONDS) - now
+        long, short = max(_LONG_GAP_SECONDS, 4 * self._reaction), max(GAP_SECONDS, self._reaction)
+        return self._given_at + (long if is_long else short) - now

@@ -36,6 +36,7 @@ class Call(NamedTuple):
     blocks: bool
     unix_socket: str | None = None
     is_handled: bool = False  # A cache further out is sending it.
+    worker: str | None = None  # The thread that made it, for a run in another process.
 
 
 class Reply(NamedTuple):

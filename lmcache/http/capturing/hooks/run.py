@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
-from . import calls, frames, hosts, in_lmcache
+from . import calls, frames, hosts, in_lmcache, workers
 from .calls import Call, Reply
 from .connection import RUN_HAS_ENDED, Connection
 from .live import LiveCall
@@ -35,6 +35,7 @@ class Run:
 
     async def answer(self, call: Call, send: calls.Send) -> Reply | None:
         if connection := self._connected():
+            call = call._replace(worker=workers.worker_name()) if call.blocks else call
             return await _Exchange(connection, in_lmcache.with_scope(call), send).reply()
         if self._told["offline"]:
             raise calls.Broken(f"{RUN_HAS_ENDED}, and its policy is cache-only")
