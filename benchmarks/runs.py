@@ -45,7 +45,9 @@ async def fill(calls: Iterator[tuple[LmRequest, str]]) -> None:
             cost = Cost(llm_calls=1, input_tokens=500, output_tokens=250, seconds=1.5, usd="0.001")
             response = LmResponse(assistant=Message.assistant(answer))
             key = run["judge"].key_for(request)
-            batch.append(LmCacheEntry(key=key, cost=cost, response=response, request=request, **names))
+            batch.append(
+                LmCacheEntry(key=key, cost=cost, response=response, request=request, **names)
+            )
             if len(batch) == 1000:
                 await catalog_of(run.store).restore(batch, replace=False)
                 batch = []

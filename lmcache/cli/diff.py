@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Annotated, Any
 
 import typer
@@ -87,6 +88,9 @@ def _costs(found: manage.RunDiff) -> Iterator[str]:
         paid = f"{wording.spent(totals)} for {count_of(live, 'live call')}" if live else "nothing"
         saved = f"; {count_of(totals.hits, 'hit')} saved {wording.saved(totals)}"
         yield f"{side:<8}{paid}{saved if totals.hits else ''}"
+    sides = found.before.totals, found.after.totals
+    if any(each.unpriced_calls or each.unpriced_hits for each in sides):
+        yield "(some calls have no known price)"
 
 
 def _runs(found: manage.RunDiff) -> Iterator[str]:
@@ -122,21 +126,28 @@ def _answers(changed: Sequence[manage.CallPair], most: int | None) -> Iterator[s
     yield from (f"  {line}" for line in common)
     if common:
         yield ""
-    brief = sum(bool(pair.verdicts) for pair in changed)
-    shown = ranked[: most and min(most, brief + _TEXTS_SHOWN)]
-    names = [(p.label or f"call {p.after.number}", p.after.role or "") for p in shown]
-    for name, pair in zip(table(names, 2, 0, terminal.width() // 3), shown, strict=True):
-        first, *later = _change(pair)
+    rows = [list(alike) for _, alike in groupby(ranked, _what_a_row_says)]
+    brief = sum(bool(pair.verdicts) for pair, *_ in rows)
+    shown = rows[: most and min(most, brief + _TEXTS_SHOWN)]
+    names = [(p.label or f"call {p.after.number}", p.after.role or "") for p, *_ in shown]
+    for name, alike in zip(table(names, 2, 0, terminal.width() // 3), shown, strict=True):
+        first, *later = _change(alike[0])
+        first += f" ({len(alike):,} times)" * (len(alike) > 1)
         room = terminal.width() - terminal.cells(name) - 4
         yield f"  {name}  {terminal.fit(first, room)}"
         for line in later:
             yield f"  {' ' * terminal.cells(name)}  {terminal.fit(line, room)}"
-    if len(shown) < len(ranked):
+    if more := len(ranked) - sum(map(len, shown)):
         wording_only = ", with other text" * (0 < brief <= len(shown))
-        yield f"  and {len(ranked) - len(shown):,} more{wording_only}; --all lists them"
+        yield f"  and {more:,} more{wording_only}; --all lists them"
     if all(pair.label is None for pair in changed):
         yield "To see what each call is about, put it in lmcache.scope(label=...), or give it"
         yield "the header x-lmcache-label."
+
+
+def _what_a_row_says(pair: manage.CallPair) -> object:
+    is_named = pair.verdicts and pair.label is not None
+    return (pair.label, pair.after.role, *map(str, pair.verdicts)) if is_named else id(pair)
 
 
 def _change(pair: manage.CallPair) -> list[str]:

@@ -141,3 +141,26 @@ def test_progress_keeps_to_the_last_row_and_gives_it_back():
     assert b"\x1b7\x1b[1;23r\x1b[24;1H" in shown and b"0 calls, 0 hits, spent $0" in shown
     assert b"\x1b7\x1b[r\x1b[24;1H\x1b[2K\x1b8" in os.read(outer, 10_000)
     os.close(outer)
+
+
+THREADS = """
+import json, sys, threading, urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+def ask(prompt):
+    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": prompt}]}).encode()
+    request = urllib.request.Request(sys.argv[1], body, {"content-type": "application/json"})
+    return json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"]
+
+with ThreadPoolExecutor(1) as pool:
+    jobs = {name: pool.submit(lambda n: (ask(n), ask("shared")), name) for name in sys.argv[2]}
+print(sorted((name, job.result()) for name, job in jobs.items()))
+"""
+
+
+def test_the_threads_of_a_command_keep_their_samples(server):
+    first, second = (
+        lmcache("run", sys.executable, "-c", THREADS, server.url + CHAT, order).stdout
+        for order in ("abc", "cab")
+    )
+    assert first == second and "answer 6" in first and len(server.requests) == 6

@@ -9,6 +9,7 @@ from lmcache import manage
 from lmcache.runs import folder, writing
 from lmcache.runs.folder import find_run, keys_of_named_runs, records_in, workspace_folder
 from lmcache.runs.writing import RecordWriter, call_line
+from tests.helpers import REPO
 from tests.runs.records import a_call, start_record, write_record
 
 
@@ -152,3 +153,11 @@ def test_a_record_that_cannot_be_written_warns_once(tmp_path, monkeypatch, caplo
     writer.close()
     assert caplog.text.count("the run goes on without it") == 1
     assert find_run("last").state == "unfinished"
+
+
+async def test_the_record_in_the_spec_opens(tmp_path):
+    spec = (REPO / "specs/runs.md").read_text(encoding="utf-8")
+    (tmp_path / "record.jsonl").write_text(spec.split("```json\n")[1].partition("```")[0])
+    run = await manage.runs("record.jsonl")
+    assert (run.summary.name, run.summary.state) == ("baseline", "finished")
+    assert run.summary.totals == run.roles["solver"] and run.calls[0].label == "p1"

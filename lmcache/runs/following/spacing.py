@@ -17,7 +17,7 @@ _LONGEST_QUEUE_SECONDS = 2.0
 
 
 class Spacing:
-    """After an answer, the next waits for a new request, or else about as long as one takes to come.
+    """After an answer, the next waits for a new request, or about as long as one takes to come.
 
     The waits add up to two seconds and a twentieth of the run's time at most, so they never limit
     the throughput of a busy run.
