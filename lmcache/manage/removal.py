@@ -64,6 +64,7 @@ class Plan:
     entries: int
     newer: list[LmCacheKey]
     forgets: Literal["none", "theirs", "all"]
+    max_bytes: int | None = None  # That the whole store is to fit in.
 
     def removal(self) -> Removal:
         rows, now = [row for row in self.going.values() if row], time.time()
@@ -94,6 +95,8 @@ class Plan:
             if progress:
                 progress(start + len(batch), len(keys))
         await self.catalog.compact()
+        if self.max_bytes is not None:
+            await self.catalog.pack(self.max_bytes)
         if self.forgets != "none":
             await forget(self.store, None if self.forgets == "all" else self.going)
         return self.removal()
@@ -187,6 +190,7 @@ async def plan_prune(store: LmCacheStore, pool: Filter, bounds: Bounds) -> Plan:
         entries=len(rows) + len(unreadable),
         newer=[key for key, _, fault in unreadable if isinstance(fault, NewerEntryError)],
         forgets="none" if is_bare else "theirs",
+        max_bytes=None if outside else bounds.max_bytes,
     )
 
 

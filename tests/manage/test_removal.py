@@ -124,6 +124,23 @@ async def test_a_file_too_large_to_rebuild_shrinks_in_steps(monkeypatch):
     assert not (await manage.verify(store)).damaged
 
 
+async def test_a_large_file_is_rebuilt_if_steps_leave_it_over_the_size_bound(monkeypatch):
+    monkeypatch.setattr("lmcache.stores.sqlite.upkeep._LARGEST_REBUILT", 0)
+    store, noise = SqliteLmCache("cache.sqlite"), random.Random(0)
+    await put(store, *(aged(f"{n} " * 100, noise.random()) for n in range(600)))
+    await manage.prune(store, max_bytes=500_000)
+    assert 300_000 < Path("cache.sqlite").stat().st_size <= 500_000
+
+
+@pytest.mark.parametrize("largest_rebuilt", [0, 2**20])
+async def test_a_removed_entry_leaves_no_copy_in_a_sqlite_file(largest_rebuilt, monkeypatch):
+    monkeypatch.setattr("lmcache.stores.sqlite.upkeep._LARGEST_REBUILT", largest_rebuilt)
+    store = SqliteLmCache("cache.sqlite")
+    private, _ = await put(store, aged("private prompt", 0, "private answer"), aged("other"))
+    await manage.remove(store, private.key)
+    assert not any(b"private" in data for data in files_under(".").values())
+
+
 async def test_pruning_a_conversations_early_turns_leaves_the_later_whole(store):
     requests = [ask(messages=[Message.user(str(n)) for n in range(end)]) for end in (1, 2, 3)]
     *_, last = await put(store, *map(entry_for, requests))

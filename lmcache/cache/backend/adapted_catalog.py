@@ -83,6 +83,10 @@ class AdaptedCatalog(Catalog):
         if self._built_in:
             await self._built_in.compact()
 
+    async def pack(self, max_bytes: int) -> None:
+        if self._built_in:
+            await self._built_in.pack(max_bytes)
+
     async def check(self) -> list[str]:
         return await self._built_in.check() if self._built_in else []
 

@@ -164,6 +164,9 @@ class Catalog(ABC):
     async def compact(self) -> None:  # noqa: B027
         """Gives back the space of deleted entries."""
 
+    async def pack(self, max_bytes: int) -> None:  # noqa: B027
+        """After `compact`, does what is too slow for that, if the store is still larger."""
+
     async def check(self) -> list[str]:
         """What is wrong with the store apart from its entries."""
         return []

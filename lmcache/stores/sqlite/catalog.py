@@ -195,6 +195,9 @@ class SqliteCatalog(StoreCatalog):
         if self.backend.file.exists():
             sqlite_upkeep.compact(self.backend.file)
 
+    async def pack(self, max_bytes: int) -> None:
+        await self.backend.writing(sqlite_upkeep.pack, self.backend.file, max_bytes)
+
     async def shortlist(self, search: Search) -> Shortlist:
         record = (
             search.record if self.backend.retention.keep_requests else digests_only(search.record)

@@ -229,6 +229,7 @@ class SqliteFile:
                 connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = NORMAL")
+            connection.execute("PRAGMA secure_delete = ON")  # Only some builds default to it.
             connection.execute("PRAGMA wal_autocheckpoint = 0")  # See `_checkpoint`.
             connection.execute(f"PRAGMA journal_size_limit = {self._log_limit}")
             sqlite_schema.add_missing_tables(connection, self.path)

@@ -27,10 +27,8 @@ def used_bytes(db: sqlite3.Connection) -> int:
 
 def compact(file: SqliteFile) -> None:
     """In short steps, so that a run which is writing to the store goes on."""
-    # Pruning a full disk must not fail for want of the room that rebuilding takes.
-    with file.writer() as db, suppress(sqlite3.OperationalError):
-        if used_bytes(db) <= _LARGEST_REBUILT:
-            db.execute("VACUUM")
+    if (file.read(used_bytes) or 0) <= _LARGEST_REBUILT:
+        _rebuild(file)
     while free_pages := file.read(lambda db: db.execute("PRAGMA freelist_count").fetchone()[0]):
         with file.transaction() as db:
             # Python steps this pragma once, and each step frees one page.
@@ -40,6 +38,18 @@ def compact(file: SqliteFile) -> None:
                 break
         time.sleep(TURN_SECONDS)
     file.empty_log()
+
+
+def pack(file: SqliteFile, max_bytes: int) -> None:
+    if (file.read(used_bytes) or 0) > max(max_bytes, _LARGEST_REBUILT):
+        _rebuild(file)
+        file.empty_log()
+
+
+def _rebuild(file: SqliteFile) -> None:
+    # Pruning a full disk must not fail for want of the room that rebuilding takes.
+    with file.writer() as db, suppress(sqlite3.OperationalError):
+        db.execute("VACUUM")
 
 
 def shortlist(db: sqlite3.Connection, search: Search, wanted: int, namespace: str) -> Shortlist:
