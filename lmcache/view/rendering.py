@@ -72,7 +72,7 @@ def _opening(text: str, characters: int) -> str:
     lines = characters // 70
     if len(text) <= characters * 1.5 and text.count("\n") <= lines * 1.5:
         return text
-    return "\n".join(text[:characters].split("\n")[:lines])
+    return "\n".join(re.sub(r" \S{1,30}\Z", "", text[:characters]).split("\n")[:lines])
 
 
 def _local_time(moment: datetime) -> str:

@@ -1,7 +1,9 @@
 """An entry's conversation as a page shows it: results beside their calls, and cut into pages."""
 
 import json
+import re
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from lmcache.cache.entry import LmCacheEntry
 from lmcache.manage import readable
@@ -11,9 +13,9 @@ from lmcache.wire.fields import read_object
 SHOWN_CHARACTERS = 10_000  # Of one part. The whole of it has a page of its own.
 _MOST_RESULT_PARTS = 6
 _MOST_FIELDS = 20
-# A character can take six bytes in a page, and a part's markup as much as this many characters.
-_PAGE_CHARACTERS, _PART_CHARACTERS = 120_000, 200
-_IMAGE_BYTES_PER_CHARACTER = 100
+_PAGE_BYTES, _MARKUP_BYTES = 700_000, 400
+_IMAGE_DISCOUNT = 20  # A page's images may be this many times larger than its text.
+_ESCAPED = re.compile("[\x00-\x08\x0b-\x1f\x7f-\U0010ffff<>&'\"]")
 
 
 @dataclass
@@ -50,13 +52,16 @@ class Block:
             for name, value in given.items()
         }
 
-    @property
+    @cached_property
     def weight(self) -> int:
-        length = len(self.part.text)
-        shown = min(length, SHOWN_CHARACTERS)
-        own = length // _IMAGE_BYTES_PER_CHARACTER if self.is_stored_image else shown
-        parts = 1 + len(self.fields or ()) if self.part.kind.startswith("tool") else 1
-        return _PART_CHARACTERS * parts + own + sum(result.weight for result in self.results)
+        """At least the bytes that it adds to a page, with an image's discounted."""
+        shown = self.part.text[:SHOWN_CHARACTERS]
+        # A character that is escaped takes up to six, and a folded text repeats its opening.
+        own = 2 * (len(shown) + 5 * len(_ESCAPED.findall(shown)))
+        if self.is_stored_image:
+            own = len(self.part.text) // _IMAGE_DISCOUNT
+        fields = len(self.fields or ()) if self.part.kind.startswith("tool") else 0
+        return own + _MARKUP_BYTES * (1 + fields) + sum(each.weight for each in self.results)
 
 
 def blocks_of(entry: LmCacheEntry) -> list[Block]:
@@ -107,11 +112,11 @@ def _call_of(result: Block, calls: list[Block]) -> Block | None:
 def in_pages(blocks: list[Block]) -> list[list[Block]]:
     """Filled from the end, so that the last page has the answer and all that fits before it."""
     pages: list[list[Block]] = [[]]
-    room = _PAGE_CHARACTERS
+    room = _PAGE_BYTES
     for block in reversed(blocks):
         if block.weight > room and pages[-1]:
             pages.append([])
-            room = _PAGE_CHARACTERS
+            room = _PAGE_BYTES
         pages[-1].append(block)
         room -= block.weight
     return [page[::-1] for page in reversed(pages)]

@@ -15,8 +15,8 @@ MEGABYTE = 10**6
 
 async def test_no_page_of_a_huge_call_passes_a_megabyte_and_all_of_it_can_be_read():
     huge = "<'\x01" * 50_000
-    turns = [Message.user(f"turn-{number} {huge[:12_000]}") for number in range(25)]
-    calls = [ToolCall(id=str(number), name=f"tool-{number}") for number in range(700)]
+    turns = [Message.user(f"turn-{number} {huge[:1400]}") for number in range(150)]
+    calls = [ToolCall(id=str(number), name=f"tool-{number}") for number in range(300)]
     request = ask(messages=[*turns, Message.assistant(*calls)], model=huge)
     store = SqliteLmCache("cache.sqlite")
     (entry,) = await put(store, entry_for(request, f"{huge}the end", role=huge))
@@ -30,7 +30,7 @@ async def test_no_page_of_a_huge_call_passes_a_megabyte_and_all_of_it_can_be_rea
         others = [await client.get(each) for each in ("/entries", f"{path}/json")]
     assert max(len(reply.content) for reply in [*pages, *texts, *others]) < MEGABYTE
     named = re.findall(r"(?:turn|tool)-\d+", "".join(page.text for page in pages))
-    assert list(dict.fromkeys(named)) == [f"turn-{n}" for n in range(25)] + [c.name for c in calls]
+    assert list(dict.fromkeys(named)) == [f"turn-{n}" for n in range(150)] + [c.name for c in calls]
     answer = "".join(re.search("<pre>\n(.*)</pre>", text.text)[1] for text in texts)
     assert unescape(answer) == huge.replace("\x01", r"\x01") + "the end"
 

@@ -1,4 +1,6 @@
-from lmcache import manage
+from lmcache import Role, Runtime, manage
+from lmcache.testing import ScriptedLm
+from tests.helpers import files_under
 from tests.runs.records import said, write_run
 from tests.view.helpers import links_of, viewing, words_of
 
@@ -31,3 +33,22 @@ async def test_changed_answers_are_paged_and_calls_with_no_partner_are_listed():
     assert pairs == [f"/compare/{before}/{after}/calls/{n}/{n}" for n in range(1, 21)]
     assert len(first.content) < 10**6
     assert "Call 21 joined" in words_of(added) and "Call 21 left" in words_of(dropped)
+
+
+async def test_runs_on_any_store_show_the_answers_that_they_got_and_nothing_is_written(location):
+    for answer, policy in (("first answer", "read-write"), ("second answer", "refresh")):
+        roles = {"solver": Role(ScriptedLm([answer]), "m", policy=policy)}
+        async with Runtime(roles, store=location) as run:
+            await run["solver"].complete("Hello")
+    after, before = (run.id for run in (await manage.runs()).runs)
+    files = files_under(".")
+    async with viewing() as client:
+        for path, says in {
+            f"/runs/{before}": "Hello first answer",
+            f"/runs/{before}/calls/1": "Hello answer first answer",
+            f"/entries?run={before}": "Hello second answer",
+            f"/compare/{before}/{after}": "the same request, asked anew (policy refresh)",
+            f"/compare/{before}/{after}/calls/1/1": "first answer After",
+        }.items():
+            assert says in words_of(await client.get(path)), path
+    assert files_under(".") == files
