@@ -31,7 +31,7 @@ _passed_on = ContextVar("lmcache_passed_on", default=None)
 class LmQuestion:
     """A neutral request to an `Lm`."""
 
-    __slots__ = ("_accepts", "_lm", "fingerprint", "request", "sample", "temperature")
+    __slots__ = ("_accepts", "_lm", "_secrets", "fingerprint", "request", "sample", "temperature")
 
     def __init__(self, lm: Lm, request: LmRequest, accept: Accept | None) -> None:
         try:
@@ -46,6 +46,7 @@ class LmQuestion:
         self.request = request
         self.fingerprint = lm.fingerprint()
         self._lm = lm
+        self._secrets: list[str] | None = None
         self._accepts: tuple[Accept, ...] = (accept,) if accept else ()
         if (outer := _passed_on.get()) and outer[0] is request:
             self._accepts += outer[1]
@@ -82,16 +83,19 @@ class LmQuestion:
         return setting(_passed_on, (request, self._accepts))
 
     def record(self, sample: int) -> Record:
-        record: Record = redact(to_data(self.request_for(sample)), self._secrets())
+        record: Record = redact(to_data(self.request_for(sample)), self.secrets())
         return record
 
     def why_unstorable(self, answer: Answer) -> str | None:
-        secrets = self._secrets()
+        secrets = self.secrets()
         return why_unstorable([str(to_data(answer))], secrets) if secrets else None
 
-    def _secrets(self) -> list[str]:
-        own = self._lm._secrets() if isinstance(self._lm, RemoteLm) else []
-        return secret_values(*own, *credentials_in_options(to_data(self.request.provider_hints)))
+    def secrets(self) -> list[str]:
+        if self._secrets is None:
+            own = self._lm._secrets() if isinstance(self._lm, RemoteLm) else []
+            hinted = credentials_in_options(to_data(self.request.provider_hints))
+            self._secrets = secret_values(*own, *hinted, model=self.model)
+        return self._secrets
 
     def accepts(self, answer: Answer, format: AnswerFormat) -> bool:
         if type(answer) is not LmResponse and not isinstance(answer, LmResponse):

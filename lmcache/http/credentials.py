@@ -8,11 +8,11 @@ from lmcache.wire.credentials import credentials_in, is_credential_header, is_or
 from lmcache.wire.secrets import secret_values
 
 
-def secrets_of(request: httpx2.Request, body: Record) -> list[str]:
+def secrets_of(request: httpx2.Request, body: Record, model: str) -> list[str]:
     """Those of its headers, its URL and its options, and those that the process knows."""
     named = [*request.headers.multi_items(), *request.url.params.multi_items()]
     login = request.url.password or request.url.username
-    return secret_values(*credentials_in(named), login, *credentials_in_options(body))
+    return secret_values(*credentials_in(named), login, *credentials_in_options(body), model=model)
 
 
 def accounts_of(request: httpx2.Request) -> list[str]:

@@ -11,7 +11,7 @@ from lmcache.cache.entry import Answer, AnswerFormat, HttpResponse
 from lmcache.cache.errors import UncacheableError
 from lmcache.cache.keys.key import KeyDraft, draft_for_json
 from lmcache.cache.keys.record import Record
-from lmcache.cache.keys.redaction import redact, why_unstorable
+from lmcache.cache.keys.redaction import redact, why_unstorable, with_digests
 from lmcache.cache.limits import MAX_REQUEST_BYTES
 from lmcache.cache.masks.chains import Chains
 from lmcache.cache.masks.choice import Masks
@@ -171,7 +171,7 @@ class HttpQuestion:
     def record(self, sample: int) -> Record:
         return {
             "method": self.request.method,
-            "url": self.address.shown(),
+            "url": with_digests(self.address.shown(), self.secrets()),
             "headers": shown_headers(self.headers),
             # An agent that prints its environment puts its own key into its next prompt.
             "body": redact(self.body, [*self.secrets(), *accounts_of(self.request)]),
@@ -180,7 +180,7 @@ class HttpQuestion:
 
     def secrets(self) -> list[str]:
         if self._secrets is None:
-            self._secrets = secrets_of(self.request, self.body)
+            self._secrets = secrets_of(self.request, self.body, self.model)
         return self._secrets
 
     def with_body(self, body: Json) -> "HttpQuestion":

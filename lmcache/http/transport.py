@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from typing import Self
 
+from lmcache.cache.engine.question import shown_fingerprint
 from lmcache.support.extras import missing_extra
 
 try:
@@ -189,7 +190,7 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         message = str(error)
         if question.bypass:
             message = (
-                f"{question.request.method} {question.fingerprint} was not sent (policy "
+                f"{question.request.method} {shown_fingerprint(question)} was not sent (policy "
                 f"cache-only), and is never cached ({question.bypass})"
             )
         return refusal(412, "cache_miss", message)

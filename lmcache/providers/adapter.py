@@ -19,7 +19,7 @@ from lmcache.support.hosts import is_loopback
 from lmcache.wire.credentials import credentials_in
 from lmcache.wire.fields import error_message
 from lmcache.wire.prices import ModelAt, price_reply
-from lmcache.wire.secrets import remember_secrets, scrub
+from lmcache.wire.secrets import remember_secrets, scrub, secret_values
 
 # How a provider turns down a continuation. 200 is an error inside a stream or a body.
 _CONTINUATION_REFUSED = {200, 400, 404, 410, 422, 501}
@@ -136,9 +136,8 @@ class SdkLm(RemoteLm):
             secrets += credentials_in((http or error).request.headers.items())  # type: ignore[union-attr]
         message = scrub(message, secrets)[:_LONGEST_MESSAGE]
         outcome = "gave no reply" if status is None else f"failed (HTTP {status})"
-        return LmProviderError(
-            f"{self._id} at {self._factory.endpoint.public} {outcome}: {message}", status=status
-        )
+        where = scrub(self._factory.endpoint.public, secret_values(*secrets))
+        return LmProviderError(f"{self._id} at {where} {outcome}: {message}", status=status)
 
 
 def _last_events(metered: Metered[LmResponse], had_deltas: bool) -> Iterable[StreamEvent]:

@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from lmcache.cache.engine.events import CallEvent
+from lmcache.cache.engine.question import shown_fingerprint
 from lmcache.cache.entry import HttpResponse, LmCacheEntry
 from lmcache.lm.errors import LmProviderError
 from lmcache.support import jsontext
@@ -16,25 +17,26 @@ _PLAIN = (str, int, float, bool, type(None))
 def failure_entry(event: CallEvent, error: Exception) -> LmCacheEntry:
     """The error's class, and those of its arguments and attributes that are plain values."""
     kind, question = type(error), event.question
+
+    def kept(value: object) -> object:
+        # A provider's error may quote the request, as AWS's does with its session token.
+        return scrub(value, question.secrets())[:_LONGEST_TEXT] if isinstance(value, str) else value
+
     are_plain = all(type(each) in _PLAIN for each in error.args)
     described = {
         "class": [kind.__module__, kind.__qualname__],
-        "message": _kept(str(error)),
-        "args": [_kept(each) for each in (error.args if are_plain else [str(error)])],
-        "fields": {name: _kept(each) for name, each in vars(error).items() if type(each) in _PLAIN},
+        "message": kept(str(error)),
+        "args": [kept(each) for each in (error.args if are_plain else [str(error)])],
+        "fields": {name: kept(each) for name, each in vars(error).items() if type(each) in _PLAIN},
     }
     return LmCacheEntry(
         key=event.key or "",
         provider=question.provider,
-        fingerprint=question.fingerprint,
+        fingerprint=shown_fingerprint(question),
         model=question.model,
         cost=event.spent,
         response=HttpResponse(status=500, body=jsontext.dump(described).decode()),
     )
-
-
-def _kept(value: object) -> object:
-    return scrub(value)[:_LONGEST_TEXT] if isinstance(value, str) else value
 
 
 def failure_from(entry: LmCacheEntry) -> Exception:

@@ -4,9 +4,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from lmcache.cache.keys.redaction import with_digests
 from lmcache.cache.report import Report
 from lmcache.stores.disk import create_private_file, make_private_folder
 from lmcache.support import jsontext
+from lmcache.wire.secrets import secret_values
 
 Identities = Mapping[str, Mapping[str, str]]
 """Each role's `fingerprint` and `model`, by its name."""
@@ -19,7 +21,8 @@ class RunDir:
     def __init__(self, folder: Path, roles: Identities, allow_changes: bool) -> None:
         """Raises ValueError if the folder is of a run whose roles were different."""
         self._folder = folder
-        recorded = self._recorded_roles()
+        on_disk = self._recorded_roles()
+        recorded, roles = _without_secrets(on_disk), _without_secrets(roles)
         changes = [
             f"role {name!r} had {field} {recorded[name].get(field)!r} and now has {value!r}"
             for name, identity in roles.items()
@@ -33,7 +36,7 @@ class RunDir:
                 "or pass allow_role_changes=True and pay for that role's answers again"
             )
         self._roles = {**recorded, **roles}
-        self._roles_changed = self._roles != recorded
+        self._roles_changed = self._roles != on_disk
 
     def _recorded_roles(self) -> Identities:
         path = self._folder / _ROLES_FILE
@@ -65,3 +68,12 @@ class RunDir:
             written.replace(self._folder / name)
         finally:
             written.unlink(missing_ok=True)
+
+
+def _without_secrets(roles: Identities) -> Identities:
+    def shown(identity: Mapping[str, str]) -> Mapping[str, str]:
+        if not isinstance(fingerprint := identity.get("fingerprint"), str):
+            return identity
+        return {**identity, "fingerprint": with_digests(fingerprint, secret_values())}
+
+    return {name: shown(identity) for name, identity in roles.items()}

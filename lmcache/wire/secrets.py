@@ -32,10 +32,11 @@ def remember_secrets(owner: object, secrets: Iterable[str]) -> None:
     weakref.finalize(owner, _of_adapters.pop, id(owner), None)
 
 
-def secret_values(*more: str) -> list[str]:
+def secret_values(*more: str, model: str = "") -> list[str]:
     """The values of variables that are named like a secret, the adapters' keys, and `more`.
 
-    Ordinary values, such as `true` or a stand-in key, are left out.
+    Ordinary values, such as `true` or a stand-in key, are left out. So is the name of `model`,
+    which every reply has, and a variable such as MODEL_KEY may have too.
     """
     found = set(more).union(*list(_of_adapters.values()))
     for name in _telling_variables(tuple(os.environ)):
@@ -44,7 +45,7 @@ def secret_values(*more: str) -> list[str]:
         else:
             for _, password in _URL_PASSWORD.findall(os.environ.get(name, "")):
                 found |= {password, unquote(password)}
-    return [value for value in map(str.strip, found) if not is_ordinary(value)]
+    return [value for value in map(str.strip, found) if not (is_ordinary(value) or value in model)]
 
 
 @lru_cache(maxsize=4)

@@ -9,7 +9,7 @@ from lmcache.providers import FunctionLm
 from lmcache.testing import ScriptedLm
 from tests.helpers import ask, counting_lm
 from tests.http.helpers import CHAT, any_api, chat, chat_reply, client_of, status, stored_text
-from tests.loopback import Loopback
+from tests.loopback import Loopback, Reply
 from tests.providers.helpers import adapter
 
 KEY = "sk-MARKER-0123456789abcdef"
@@ -92,6 +92,16 @@ async def test_a_variable_that_only_looks_secret_hides_nothing(server, monkeypat
         monkeypatch.setenv(name, value)
     prompt = " ".join(plain.values())
     assert all(prompt in stored for stored in await stored_by_each_way_in(server, prompt))
+
+
+async def test_a_variable_that_names_the_model_costs_no_answer(server, monkeypatch):
+    monkeypatch.setenv("MODEL_KEY", model := "gpt-4o-2024-08-06")
+    reply = json.loads(chat_reply("Hello").body)
+    server.default = Reply.json(reply | {"model": model})
+    lm = CachedLm(adapter("chat", server.url), InMemoryLmCache())
+    assert [(await lm.complete(ask(model=model))).cache.status for _ in "ab"] == ["miss", "hit"]
+    with client_of(server) as client:
+        assert [status(client.post(CHAT, json=chat(model=model))) for _ in "ab"] == ["miss", "hit"]
 
 
 async def test_a_field_that_is_named_like_a_secret_is_a_digest(server):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from lmcache.cache.backend import catalog_of
 from lmcache.cache.engine import reading
 from lmcache.cache.engine.call import Call
+from lmcache.cache.engine.question import shown_fingerprint
 from lmcache.cache.entry import LmCacheEntry, with_fields
 from lmcache.cache.errors import CacheMissError, LmCacheError
 from lmcache.cache.keys.key import LmCacheKey
@@ -58,7 +59,9 @@ async def earlier_entry(call: Call, store: LmCacheStore, masks: Masks) -> LmCach
         await earlier.index(catalog, masks, seconds)
         if not earlier:
             return None
-        asked = identify(question.record(event.sample), question.fingerprint, call.namespace, masks)
+        asked = identify(
+            question.record(event.sample), shown_fingerprint(question), call.namespace, masks
+        )
         found = asked and earlier.take(asked.identity, key, event.sample, event.series is not None)
         entry = await catalog.read(found) if found else None
     except Exception:  # A fault of the store shows in the call's own read and write.

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 from lmcache.cache.entry import Answer, AnswerFormat
 from lmcache.cache.keys.key import KeyDraft
 from lmcache.cache.keys.record import Record
+from lmcache.cache.keys.redaction import with_digests
 from lmcache.cache.masks.chains import Chains
 from lmcache.cache.masks.choice import Masks
 from lmcache.cache.masks.request import Masked
@@ -46,11 +47,19 @@ class Question(Protocol):
     def record(self, sample: int) -> Record:
         """The request as its entry keeps it, with no credential."""
 
+    def secrets(self) -> list[str]:
+        """The values that must not be stored or shown: its credentials, and the process's."""
+
     def why_unstorable(self, answer: Answer) -> str | None:
         """Why a finished answer must stay out of the store, such as a credential in it."""
 
     def accepts(self, answer: Answer, format: AnswerFormat) -> bool:
         """Whether the answer may be stored, or served from the store."""
+
+
+def shown_fingerprint(question: Question) -> str:
+    """Its fingerprint as entries and errors have it."""
+    return with_digests(question.fingerprint, question.secrets())
 
 
 class Route(NamedTuple):

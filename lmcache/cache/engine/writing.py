@@ -11,7 +11,7 @@ from lmcache.cache.backend import Written
 from lmcache.cache.engine import unwritten
 from lmcache.cache.engine.call import Call
 from lmcache.cache.engine.faults import store_failed
-from lmcache.cache.engine.question import Reply
+from lmcache.cache.engine.question import Reply, shown_fingerprint
 from lmcache.cache.engine.reading import is_usable
 from lmcache.cache.entry import Answer, LmCacheEntry, with_fields
 from lmcache.cache.errors import NewerEntryError, UncacheableError
@@ -102,7 +102,7 @@ def _entry(call: Call, key: LmCacheKey, answer: Answer, reply: Reply, bill: Paid
         key=key,
         ttl=life,
         provider=question.provider,
-        fingerprint=question.fingerprint,
+        fingerprint=shown_fingerprint(question),
         model=question.model,
         role=call.event.role,
         namespace=call.namespace,

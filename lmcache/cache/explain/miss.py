@@ -4,7 +4,7 @@ import os
 
 from lmcache.cache.backend import catalog_of
 from lmcache.cache.backend.search import Search
-from lmcache.cache.engine.question import Question
+from lmcache.cache.engine.question import Question, shown_fingerprint
 from lmcache.cache.explain.nearest import Nearest, find_nearest
 from lmcache.cache.masks.choice import NO_MASKS, Masks
 from lmcache.cache.store import LmCacheStore, ManagedStore
@@ -27,7 +27,7 @@ async def miss_message(
     """`known_cause` is set where an entry was found and could not be used, or had no key."""
     asker = f'role "{role}"' if role else f'model "{question.model}"'
     if not (role or question.model):
-        asker = question.fingerprint
+        asker = shown_fingerprint(question)
     cause = known_cause or await nearest_in(store, question, namespace, sample, masks)
     # The variable is the remedy only where it is the cause: an argument would still beat it.
     policy = "LMCACHE_POLICY=" if os.environ.get("LMCACHE_POLICY") else "the policy "
@@ -49,7 +49,9 @@ async def nearest_in(
     catalog = catalog_of(store)
     try:
         record = question.record(sample)
-        search = Search(None, record, question.fingerprint, namespace, seconds=_SEARCH_SECONDS)
+        search = Search(
+            None, record, shown_fingerprint(question), namespace, seconds=_SEARCH_SECONDS
+        )
         nearest = await find_nearest(catalog, search, masks)
     except Exception as error:  # The miss is the news. The error's text may be another's request.
         return f"the search for the nearest entry failed ({type(error).__name__})"

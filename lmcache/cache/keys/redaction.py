@@ -45,6 +45,11 @@ def redact(value: Any, secrets: Collection[str] = (), stand_in: StandIn = digest
     return walk(value, "")
 
 
+def with_digests(text: str, secrets: Collection[str]) -> str:
+    """For a URL or a fingerprint, in whose path a gateway may want its key."""
+    return hide_values(text, spellings_of(secrets), digest)
+
+
 def _without_url_secrets(text: str, name: str, stand_in: StandIn) -> str:
     if not name.lower().endswith(("url", "uri")):
         return hide_in_urls(text, stand_in)
