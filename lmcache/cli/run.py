@@ -133,13 +133,12 @@ def _budget(dollars: str | None) -> "Budget | None":
 
 
 def _print_summary(report: "Report", servers: "RunServers") -> None:
-    from lmcache.http.question import NOT_A_CALL
     from lmcache.support.text import printable
 
     total = report.total
     parts = [str(report)] if report.roles else []
     was_called = total.hits or total.misses or total.refreshed or total.failed
-    if not was_called and total.bypasses.keys() <= {NOT_A_CALL}:
+    if not (was_called or total.spent.llm_calls):
         parts.append(_NO_CALL)
     if not servers.listener.was_used:
         for file in dict.fromkeys(servers.redirection.chosen_elsewhere.values()):

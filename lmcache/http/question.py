@@ -31,6 +31,7 @@ _POLICY, _SAMPLE, _ROLE, _LABEL = _CONTROLS = tuple(
     f"x-lmcache-{name}" for name in ("policy", "sample", "role", "label")
 )
 NOT_A_CALL = "not a model call"
+BYPASS = "lmcache_bypass"  # A request's extension: the reason to count it under, if it is no call.
 
 
 class HttpQuestion:
@@ -62,7 +63,7 @@ class HttpQuestion:
             is_ours = self.api.is_from(request.headers.get("user-agent", ""), self.fingerprint)
             self.api = self.api if is_ours else None
         self.body: Json = {}
-        self.bypass: str | None = NOT_A_CALL
+        self.bypass: str | None = request.extensions.get(BYPASS, NOT_A_CALL)
         self.model = ""
         self.streams = False
         self.temperature: float | None = None

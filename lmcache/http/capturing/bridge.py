@@ -14,7 +14,7 @@ from lmcache.http.capturing.hooks.calls import Call, Reply
 from lmcache.http.capturing.hooks.targets import Targets
 from lmcache.http.capturing.inner_caches import InnerCaches
 from lmcache.http.links import UPSTREAM
-from lmcache.http.question import HttpQuestion
+from lmcache.http.question import BYPASS, HttpQuestion
 from lmcache.http.replies import REFUSAL
 from lmcache.http.transport import CachingTransport
 from lmcache.runs.arrival import remote_worker
@@ -24,6 +24,10 @@ from lmcache.wire.bodies import BodyTooLargeError
 # Two servers on Unix sockets may have one URL, so this header is keyed. It is not sent.
 _SOCKET = "lmcache-unix-socket"
 _VIA = ("via", "1.1 lmcache")
+_ID = re.compile(
+    r"(?<=/)(?=[^/]*[0-9])[^/]{8,}"
+)  # So that one API's requests are counted together.
+_TELEMETRY = "/traces/ingest"  # The OpenAI Agents SDK's. A run loses nothing when it is refused.
 _SIGNED = re.compile(r"SignedHeaders=([^,\s]+)")
 
 
@@ -53,6 +57,7 @@ class Bridge:
                 return None
             # The cache only counts it, or refuses it.
             upstream.is_only_asking = True
+            request.extensions[BYPASS] = f"{request.method} {_ID.sub('*', request.url.path)}"
         transport = self.inner_caches.transport if call.is_handled else self.transport
         with upstream.errors_for_caller(), setting(remote_worker, call.worker):
             if call.blocks:
@@ -61,7 +66,8 @@ class Bridge:
                 response = await transport.handle_async_request(request)
         reply = _reply_for(response, upstream)
         if message := response.extensions.get(REFUSAL):
-            self._on_refusal(message)
+            if not request.url.path.endswith(_TELEMETRY):
+                self._on_refusal(message)
         elif upstream.is_only_asking:
             await reply.close()
             return None

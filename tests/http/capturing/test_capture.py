@@ -85,6 +85,21 @@ async def test_a_signed_request_stays_valid_and_no_part_of_its_signature_is_stor
     assert "MARKER" not in stored and alone.headers["authorization"][-64:] not in stored
 
 
+def test_requests_that_differ_by_an_id_are_counted_together(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+    with capture("memory:") as run:
+        for batch in ("batch_0a1b2c", "batch_3d4e5f"):
+            post("urllib", f"{server.url}/v1/batches/{batch}/cancel", b"{}")
+    assert run.report().total.bypasses == {"POST /v1/batches/*/cancel": 2}
+
+
+def test_offline_traces_are_not_sent_and_are_no_failure(server, monkeypatch, caplog):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+    with capture("memory:", "cache-only"):
+        assert post("urllib", f"{server.url}/v1/traces/ingest", b"{}")[0] == 412
+    assert not server.requests and "refused" not in caplog.text
+
+
 def test_an_inner_block_cannot_bring_an_offline_one_online(server):
     with capture("memory:", "cache-only"), capture("memory:"):
         assert post("httpx2", server.url + CHAT, body_for("Hi"))[0] == 412

@@ -116,5 +116,5 @@ def test_an_unknown_api_of_a_model_host_is_counted_and_offline_is_refused(
     with capture("memory:", "cache-only"):
         assert post(library, f"{server.url}/v1/images/generations", ASKED)[0] == 412
     assert [each.body for each in server.requests] == [ASKED]
-    assert sum(run.report().total.bypasses.values()) == 1
+    assert run.report().total.bypasses == {"POST /v1/images/generations": 1}
     assert "/v1/images/generations" in caplog.text

@@ -1,4 +1,4 @@
-"""A caught call and its reply, in no library's terms, and their way through the caches.
+"""A caught call and its reply, in no library's terms.
 
 All is written once, as coroutines. Those of a call that blocks never suspend, and `drive` runs
 them with no event loop.
@@ -6,14 +6,10 @@ them with no event loop.
 
 from __future__ import annotations
 
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
-from . import in_lmcache, patches
-
 if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+    from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 
     Headers = list[tuple[str, str]]
     Send = Callable[["Call"], Awaitable["Reply"]]
@@ -23,8 +19,6 @@ T = TypeVar("T")
 
 # How much of a request a cache wants to see.
 NOTHING, HEAD, BODY = 0, 1, 2
-
-_is_sending: ContextVar[bool] = ContextVar("lmcache_is_sending", default=False)
 
 
 class Call(NamedTuple):
@@ -67,38 +61,6 @@ class Cache(Protocol):
 
     def refuses_connection(self, address: str) -> bool:
         """Whether the cache is offline and this host and port are a model's. If so, it says so."""
-
-
-def wanted(method: str, url: str) -> int:
-    if _is_sending.get():
-        return NOTHING
-    return max((cache.wants(method, url) for cache in patches.caches), default=NOTHING)
-
-
-@contextmanager
-def sending() -> Iterator[None]:
-    """Surrounds a live call, so that a library below the one that caught it leaves it alone."""
-    token = _is_sending.set(True)
-    try:
-        yield
-    finally:
-        _is_sending.reset(token)
-
-
-async def ask(call: Call, send: Send) -> Reply | None:
-    caches = [cache for cache in patches.caches if cache.wants(call.method, call.url)]
-    return await _ask(caches, call._replace(is_handled=in_lmcache.is_handled()), send)
-
-
-async def _ask(caches: Sequence[Cache], call: Call, send: Send) -> Reply | None:
-    """The innermost cache answers. What it sends is still under the others' policy and budget."""
-    if not caches:
-        return None
-
-    async def send_on(live: Call) -> Reply:
-        return await _ask(caches[:-1], live._replace(is_handled=True), send) or await send(live)
-
-    return await caches[-1].answer(call, send_on) or await _ask(caches[:-1], call, send)
 
 
 def drive(work: Coroutine[Any, Any, T] | Awaitable[T]) -> T:

@@ -9,7 +9,7 @@ from functools import wraps
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from . import calls, in_use
+from . import asking, calls, in_use
 from .calls import Call, Reply
 from .mocks import is_mock
 from .patches import CannotHook
@@ -46,7 +46,7 @@ def hooks(aiohttp: Any) -> calls.Hooks:
 
 
 async def _answer(aiohttp: Any, original: Any, request: Any, timeout: Any) -> Any:
-    wanted = calls.wanted(request.method, str(request.url))
+    wanted = asking.wanted(request.method, str(request.url))
     if not wanted:
         return None
     body = None
@@ -67,7 +67,7 @@ async def _answer(aiohttp: Any, original: Any, request: Any, timeout: Any) -> An
         limits = {"connect": timeout.connect, "sock_connect": timeout.sock_connect}
         dropped = "content-length" if request.compress else ""
         async with session:  # Closing it leaves the connector and the response alone.
-            with calls.sending():
+            with asking.sending():
                 response = await original(
                     session,
                     live.method,
@@ -101,7 +101,7 @@ async def _answer(aiohttp: Any, original: Any, request: Any, timeout: Any) -> An
         unix_socket=connector.path if isinstance(connector, aiohttp.UnixConnector) else None,
     )
     try:
-        reply = await calls.ask(call, in_use.using(connector, send))
+        reply = await asking.ask(call, in_use.using(connector, send))
     except (calls.TimedOut, calls.Broken) as error:
         raise _own_error(aiohttp, error) from None
     return reply and _response_for(aiohttp, request, reply)

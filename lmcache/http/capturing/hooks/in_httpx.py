@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
-from . import calls, in_use
+from . import asking, calls, in_use
 from .calls import Call, Reply
 from .mocks import is_mock
 
@@ -65,25 +65,25 @@ def hooks(httpx: Any) -> calls.Hooks:
     @wraps(blocking)
     def handle_request(self: Any, request: Any) -> Any:
         async def send(live: Call) -> Reply:
-            with calls.sending():
+            with asking.sending():
                 response = blocking(self, request_for(live, request))
             headers = calls.decompressed(response.headers.raw)
             return calls.blocking_reply(
                 response.status_code, headers, response.iter_bytes(), response.close
             )
 
-        wanted = calls.wanted(request.method, str(request.url))
+        wanted = asking.wanted(request.method, str(request.url))
         if wanted and not is_mock(blocking, type(self._pool).handle_request):
             call = _call(self, request, request.read() if wanted == calls.BODY else None, True)
             with own_errors():
-                if reply := calls.drive(calls.ask(call, in_use.using(self, send))):
+                if reply := calls.drive(asking.ask(call, in_use.using(self, send))):
                     return response_for(reply)
         return blocking(self, request)
 
     @wraps(awaiting)
     async def handle_async_request(self: Any, request: Any) -> Any:
         async def send(live: Call) -> Reply:
-            with calls.sending():
+            with asking.sending():
                 response = await awaiting(self, request_for(live, request))
             chunks = response.aiter_bytes()
 
@@ -95,12 +95,12 @@ def hooks(httpx: Any) -> calls.Hooks:
             headers = calls.decompressed(response.headers.raw)
             return Reply(response.status_code, headers, read, response.aclose)
 
-        wanted = calls.wanted(request.method, str(request.url))
+        wanted = asking.wanted(request.method, str(request.url))
         if wanted and not is_mock(awaiting, type(self._pool).handle_async_request):
             body = await request.aread() if wanted == calls.BODY else None
             call = _call(self, request, body, False)
             with own_errors():
-                if reply := await calls.ask(call, in_use.using(self, send)):
+                if reply := await asking.ask(call, in_use.using(self, send)):
                     return response_for(reply)
         return await awaiting(self, request)
 

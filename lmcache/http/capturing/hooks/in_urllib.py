@@ -22,28 +22,28 @@ def hooks(urllib: Any) -> Hooks:
 
     @wraps(original)
     def do_open(handler: Any, http_class: Any, req: Any, **options: Any) -> Any:
-        from . import calls, http_client  # Many programs import urllib and never use it.
+        from . import asking, calls, http_client  # Many programs import urllib and never use it.
 
         async def send(live: Call) -> Reply:
             request = copy.copy(req)
             request.headers, request.unredirected_hdrs = {}, {}  # The copy shares them.
             request.data, request.timeout = live.body or None, live.read_timeout
             request.headers = dict(live.headers)
-            with calls.sending():
+            with asking.sending():
                 response = original(handler, http_class, request, **options)
             # It cannot decompress, so the reply is handed on as it is.
             headers = [h for h in response.getheaders() if h[0].lower() != "transfer-encoding"]
             return calls.blocking_reply(response.status, headers, _chunks(response), response.close)
 
         method, url = req.get_method(), req.full_url
-        wanted = calls.wanted(method, url)
+        wanted = asking.wanted(method, url)
         if wanted and not is_mock(original, http_class):
             body = http_client.body_of(req.data, "latin-1") if wanted == calls.BODY else None
             headers = calls.as_text(req.header_items())
             timeout = http_client.seconds(req.timeout)
             call = calls.Call(method, url, headers, body, timeout, blocks=True)
             try:
-                reply = calls.drive(calls.ask(call, send))
+                reply = calls.drive(asking.ask(call, send))
             except calls.TimedOut:
                 raise socket.timeout("timed out") from None
             except calls.Broken as error:

@@ -6,7 +6,7 @@ import inspect
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
-from . import calls, http_client
+from . import asking, calls, http_client
 from .calls import Call, Reply
 from .mocks import is_mock
 from .patches import CannotHook
@@ -28,7 +28,7 @@ def hooks(urllib3: Any) -> calls.Hooks:
     @wraps(original)
     def urlopen(pool: Any, method: str, url: str, *more: Any, **options: Any) -> Any:
         whole_url = _whole_url(pool, url)
-        wanted = calls.wanted(method, whole_url)
+        wanted = asking.wanted(method, whole_url)
         if not wanted or is_mock(original, pool.ConnectionCls):
             return original(pool, method, url, *more, **options)
         options.update(zip(names, more))
@@ -52,7 +52,7 @@ def hooks(urllib3: Any) -> calls.Hooks:
                 "release_conn": False,
                 "chunked": False,
             }
-            with calls.sending():
+            with asking.sending():
                 response = original(pool, method, url, **{**options, **changed})
 
             def close() -> None:
@@ -72,14 +72,14 @@ def hooks(urllib3: Any) -> calls.Hooks:
             unix_socket=getattr(pool, "socket_path", None),
         )
         try:
-            reply = calls.drive(calls.ask(call, send))
+            reply = calls.drive(asking.ask(call, send))
         except calls.TimedOut:
             error = urllib3.exceptions.ReadTimeoutError(pool, url, "Read timed out.")
         except calls.Broken as broken:
             error = urllib3.exceptions.ProtocolError(str(broken))
         else:
             if reply is None:
-                with calls.sending():  # It calls itself to retry.
+                with asking.sending():  # It calls itself to retry.
                     return original(pool, method, url, **options)
             return response_for(reply, method, url, options)
         retries = urllib3.Retry.from_int(options.get("retries"), default=pool.retries)

@@ -23,7 +23,7 @@ class Run:
         self._told = json.loads(description)
         self._targets = Targets(*self._told["targets"])
         self._connection: Connection | None = None
-        self._connecting = threading.Lock()
+        self._connecting = threading.RLock()  # The garbage collector may end a call.
         atexit.register(self._see_through)
         if sys.platform != "win32":
             os.register_at_fork(after_in_child=self._forget)
@@ -66,7 +66,7 @@ class Run:
     def _forget(self) -> None:
         if self._connection:
             self._connection.disown()
-        self._connecting = threading.Lock()
+        self._connecting = threading.RLock()
 
     def _see_through(self) -> None:
         """At exit. The run stops a call that is not worth the wait, or takes too long."""
