@@ -5,6 +5,7 @@ own keys do and end with which answer they are.
 """
 
 from collections.abc import AsyncIterator, Iterable, Sequence
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -28,7 +29,11 @@ _KEYS_PER_BATCH = 500
 
 def answer_id(entry: LmCacheEntry) -> str:
     """Tells apart the answers that one key has had: the microsecond at which this was made."""
-    made = entry.created_at  # Not its timestamp(): asking the time zone is a twentieth of a hit.
+    return answer_made_at(entry.created_at)
+
+
+def answer_made_at(made: datetime) -> str:
+    """Not from its timestamp(): asking the time zone would be a twentieth of a hit."""
     seconds = ((made.toordinal() * 24 + made.hour) * 60 + made.minute) * 60 + made.second
     return hex(seconds * 1_000_000 + made.microsecond)[2:]
 

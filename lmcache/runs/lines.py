@@ -1,5 +1,6 @@
 """The event that ends a call, as a call of the record."""
 
+from datetime import datetime
 from functools import lru_cache
 from json.encoder import encode_basestring_ascii
 from zlib import crc32
@@ -11,13 +12,26 @@ from lmcache.cache.entry import HttpResponse, LmCacheEntry
 from lmcache.lm.cost import Cost
 from lmcache.lm.messages import Text, ToolCall
 from lmcache.runs.arrival import Arrival
-from lmcache.runs.kept import answer_id
+from lmcache.runs.kept import answer_id, answer_made_at
 from lmcache.runs.record import CANCELLED, NO_COST, TOLD, Figures, Line, RecordedCall
 from lmcache.support import jsontext
 from lmcache.wire.apis import apis_at
 from lmcache.wire.secrets import scrub
 
 _FREE = Cost.zero
+
+Hit = tuple[
+    str | None,
+    datetime,
+    str | LmCacheEntry,
+    str | None,
+    str,
+    str | None,
+    int,
+    str | None,
+    Arrival,
+    Cost,
+]
 
 
 def error_kind(event: CallEvent) -> str | None:
@@ -87,24 +101,47 @@ def told_call(told: Outcome, now: int) -> RecordedCall:
     )
 
 
-def hit_line(event: CallEvent, arrival: Arrival, entry: LmCacheEntry, answer: str, by: str) -> Line:
-    """The line of `recorded` for a plain hit, in a third of the time."""
-    known, spared = arrival.recorded, _figures(event.saved)
-    said = known.said if known and known.answer == answer else what_it_says(entry)
+def plain_hit(event: CallEvent, arrival: Arrival, entry: LmCacheEntry) -> Hit:
+    """Takes only references. Lines are made a batch at a time, which is three times quicker."""
+    fields = entry.__dict__  # A model's attributes are slow to read.
+    response = fields["response"].__dict__
+    text = response["assistant"].__dict__["content"] if "assistant" in response else None
+    return (
+        event.key,
+        fields["created_at"],
+        text if type(text) is str else entry,
+        event.role,
+        event.question.model,
+        event.label,
+        event.repeat,
+        event.series,
+        arrival,
+        event.saved,
+    )
+
+
+def hit_line(hit: Hit, by: str) -> Line:
+    """The line that `recorded` would give."""
+    key, made, text, role, model, label, repeat, series, arrival, saved = hit
+    known, answer, spared = arrival.recorded, answer_made_at(made), _figures(saved)
+    if known and known.answer == answer:
+        said = known.said or 0
+    else:
+        said = _checksum(text) if isinstance(text, str) else what_it_says(text)
     calls, inputs, outputs, seconds, usd = spared
     price = "null" if usd is None else f'"{usd}"'
     more = f',"after":"{arrival.after}"' if arrival.after else ""
-    if event.label is not None:
-        more += f',"label":{_quoted(event.label)}'
-    if event.repeat:
-        more += f',"repeat":{event.repeat},"series":"{event.series!s}"'
-    text = (
-        f'{{"status":"hit","key":"{event.key!s}","answer":"{answer}","said":{said or 0},'
-        f"{_asker(event.role, event.question.model, by)}{more},"
+    if label is not None:
+        more += f',"label":{_quoted(label)}'
+    if repeat:
+        more += f',"repeat":{repeat},"series":"{series!s}"'
+    line = (
+        f'{{"status":"hit","key":"{key!s}","answer":"{answer}","said":{said},'
+        f"{_asker(role, model, by)}{more},"
         f'"asked":{arrival.asked}e-6,"answered":{arrival.answered}e-6,'
         f'"spared":[{calls},{inputs},{outputs},{seconds:f},{price}]}}\n'
     )
-    return Line(text.encode(), "hit", NO_COST, spared)
+    return Line(line.encode(), "hit", NO_COST, spared)
 
 
 @lru_cache(maxsize=256)
@@ -134,12 +171,12 @@ def _figures(cost: Cost) -> Figures:
 def what_it_says(entry: LmCacheEntry) -> int:
     """A checksum of the answer's text and tool calls, without its ids, reasoning or usage."""
     response = entry.response
-    if type(response) is HttpResponse:
+    if isinstance(response, HttpResponse):
         readings = (api.answers(response.body) for api in apis_at("POST", entry.fingerprint))
         turns = next(filter(None, readings), None)
         parts = (part for turn in turns or () for part in turn.parts if part.kind != "reasoning")
         text = "".join(part.name + part.text for part in parts) if turns else response.body
-    elif isinstance(content := response.__dict__["assistant"].__dict__["content"], str):
+    elif isinstance(content := response.assistant.content, str):
         text = content
     else:
         text = "".join(
@@ -147,4 +184,8 @@ def what_it_says(entry: LmCacheEntry) -> int:
             for part in content
             if isinstance(part, Text | ToolCall)
         )
+    return _checksum(text)
+
+
+def _checksum(text: str) -> int:
     return crc32(text.encode("utf-8", "surrogatepass"))

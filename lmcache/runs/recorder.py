@@ -17,7 +17,7 @@ from lmcache.runs.failures import failure_entry
 from lmcache.runs.folder import file_name, records_in
 from lmcache.runs.keeper import Keeper
 from lmcache.runs.kept import answer_id
-from lmcache.runs.lines import hit_line, recorded
+from lmcache.runs.lines import Hit, hit_line, plain_hit, recorded
 from lmcache.runs.reading import RunSummary
 from lmcache.runs.record import FORKED, Header, Line, RecordedCall
 from lmcache.runs.writing import RecordWriter, call_line
@@ -27,7 +27,7 @@ from lmcache.support import upkeep
 from lmcache.support.process import LOCK
 from lmcache.support.waiting import run_blocking
 
-_HITS_PER_BATCH = 64
+_HITS_PER_BATCH = 128
 _SECONDS_PER_WRITE = 0.005
 _WRITES_IN_A_BURST = 32
 _HIT = CacheStatus.HIT
@@ -59,7 +59,7 @@ class Recorder:
             and self.keeper.had_answers
         )
         self._writer: RecordWriter | None = None
-        self._batch: list[Line] = []
+        self._batch: list[Line | Hit] = []
         self._batch_size = _HITS_PER_BATCH
         self._busy_until = 0.0
         self._was_closed = False
@@ -117,23 +117,23 @@ class Recorder:
         with LOCK:
             batch, self._batch = self._batch, []
             if batch:
-                (self._writer or self.open()).add(batch)
+                lines = [hit_line(x, self.by) if isinstance(x, tuple) else x for x in batch]
+                (self._writer or self.open()).add(lines)
         return False
 
-    def _as_line(self, event: CallEvent, arrival: Arrival) -> Line:
+    def _as_line(self, event: CallEvent, arrival: Arrival) -> Line | Hit:
         entry, keeper = event.entry, self.keeper
         if entry is None or event.error is not None:
             entry = self._unstored(event)
         if entry is None:
             return call_line(recorded(event, arrival, None, self.by))
-        answer, known = answer_id(entry), arrival.recorded
         is_plain = not (event.reason or event.refused or event.error or not event.was_received)
-        may_be_lost = self.keeps_all or entry.ttl or not is_plain
-        is_kept = self._earlier_are_kept and known and known.answer == answer
-        if keeper and may_be_lost and not is_kept:
-            keeper.keep(entry)
+        if keeper and (self.keeps_all or entry.ttl or not is_plain):
+            known = arrival.recorded
+            if not (self._earlier_are_kept and known and known.answer == answer_id(entry)):
+                keeper.keep(entry)
         if event.status is _HIT and is_plain and arrival.key is event.key and not event.is_nested:
-            return hit_line(event, arrival, entry, answer, self.by)
+            return plain_hit(event, arrival, entry)
         return call_line(recorded(event, arrival, entry, self.by))
 
     def _unstored(self, event: CallEvent) -> LmCacheEntry | None:
