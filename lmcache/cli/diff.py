@@ -63,7 +63,18 @@ def _section(heading: str, lines: Iterator[str]) -> Iterator[str]:
 
 
 def _why(found: manage.RunDiff, most: int | None) -> Iterator[str]:
-    for cause in found.causes[:most]:
+    """A change that only follows from changed answers comes after the reason for those."""
+    shown = found.causes[:most]
+    yield from _causes([cause for cause in shown if not cause.follows])
+    yield from other_reasons(found, most)
+    yield from _causes([cause for cause in shown if cause.follows])
+    if rest := found.causes[len(shown) :]:
+        calls = count_of(sum(len(cause.pairs) for cause in rest), "call")
+        yield f"{calls} with {count_of(len(rest), 'other cause')}; --all lists them"
+
+
+def _causes(causes: list[manage.Cause]) -> Iterator[str]:
+    for cause in causes:
         yield str(cause)
         if example := cause.example:
             label = cause.pairs[0].label
@@ -75,10 +86,6 @@ def _why(found: manage.RunDiff, most: int | None) -> Iterator[str]:
                 yield f"  + {example.after}{f' ({example.note})' if example.note else ''}"
         if cause.suggestion:
             yield from (f"  {line}" for line in cause.suggestion.split("\n"))
-    if most and (rest := found.causes[most:]):
-        calls = count_of(sum(len(cause.pairs) for cause in rest), "call")
-        yield f"{calls} with {count_of(len(rest), 'other cause')}; --all lists them"
-    yield from other_reasons(found, most)
 
 
 def _costs(found: manage.RunDiff) -> Iterator[str]:

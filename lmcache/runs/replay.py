@@ -49,7 +49,8 @@ class RunReplay:
         if call is None:
             if not isinstance(nearest := await search_in(self._entries), str):
                 return nearest
-            raise self._miss(event, f"that run did not make this call\n{nearest}")
+            is_full = " before its record was full" * bool(self._run.left_out)
+            raise self._miss(event, f"that run did not make this call{is_full}\n{nearest}")
         if call.error == CANCELLED and not (route.streams and call.answer):
             await self._wait_to_be_cancelled(event, call, route)
         try:

@@ -87,12 +87,22 @@ def following(
 
 
 def _run_before(folder: Path, name: str, store: str) -> RunSummary | None:
-    """The newest of that name and store that got an answer."""
+    """The newest of that name and store that got an answer.
+
+    A rerun that was cut short before it paid for anything is passed over for a longer one.
+    """
+    cut_short = None
     for record in runs_of_name(folder, name)[:_RUNS_TRIED]:
         try:
             run = read_summary(record.path)
         except (OSError, RecordError):
             continue
-        if run.store == store and run.totals.calls > run.totals.failed:
+        totals = run.totals
+        if run.store != store or totals.calls == totals.failed:
+            continue
+        if cut_short and cut_short.totals.calls >= totals.calls:
+            continue
+        if totals.misses or totals.refreshed or (run.ended and not totals.failed):
             return run
-    return None
+        cut_short = run
+    return cut_short

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lmcache import CachedLm, CacheMissError, InMemoryLmCache, LmProviderError, Message, scope
+from lmcache.runs.folder import find_run
 from lmcache.runs.following import follower, order, spacing
 from lmcache.testing import ScriptedLm
 from tests.helpers import PATIENCE, ask, counting_lm
@@ -183,3 +184,11 @@ def test_a_bare_cache_says_when_threads_could_be_swapped():
     alone = CachedLm(counting_lm(), store, repeats="distinct")
     assert [alone.complete_sync(ask(SHARED)).cache.status for _ in range(2)] == ["hit", "hit"]
     assert not alone.report().notes
+
+
+def test_a_rerun_that_was_cut_short_is_not_the_one_that_is_followed(unhurried):
+    first, lm = outcome(as_they_complete, slow_lm()), slow_lm()
+    outcome(as_they_complete, lm)
+    record = find_run("last").path
+    record.write_bytes(b"".join(record.read_bytes().splitlines(keepends=True)[:3]))
+    assert outcome(as_they_complete, lm) == first and not lm.requests
