@@ -31,18 +31,29 @@ _passed_on = ContextVar("lmcache_passed_on", default=None)
 class LmQuestion:
     """A neutral request to an `Lm`."""
 
-    __slots__ = ("_accepts", "_lm", "_secrets", "fingerprint", "request", "sample", "temperature")
+    __slots__ = (
+        "_accepts",
+        "_lm",
+        "_secrets",
+        "fingerprint",
+        "model",
+        "request",
+        "sample",
+        "temperature",
+    )
 
     def __init__(self, lm: Lm, request: LmRequest, accept: Accept | None) -> None:
         try:
-            self.temperature = request.sampling.temperature
-            named = request.sample or "sample" in request.__pydantic_fields_set__
-        except AttributeError:
+            fields = request.__dict__  # A model's attributes are slow to read.
+            self.model: str = fields["model"]
+            self.temperature: float | None = fields["sampling"].temperature
+            is_named = fields["sample"] or "sample" in request.__pydantic_fields_set__
+        except (AttributeError, KeyError):
             raise TypeError(
                 f"the request is a {type(request).__name__}; give an "
                 'LmRequest(model="...", messages=[Message.user("...")])'
             ) from None
-        self.sample = request.sample if named else None
+        self.sample = request.sample if is_named else None
         self.request = request
         self.fingerprint = lm.fingerprint()
         self._lm = lm
@@ -54,10 +65,6 @@ class LmQuestion:
     @property
     def provider(self) -> str:
         return self._lm.id()
-
-    @property
-    def model(self) -> str:
-        return self.request.model
 
     @property
     def max_output_tokens(self) -> int | None:

@@ -193,11 +193,17 @@ class _Pacer:
 
     steps = 0
 
+    def takes_now(self, steps: int) -> bool:
+        """Whether this turn has room. It spares a hit the coroutine of `take`."""
+        if has_room := self.steps < STEPS_PER_TURN:
+            self.steps += steps
+        return has_room
+
     async def take(self, steps: int) -> None:
         """Waits for a later turn if this one has had its share."""
-        if self.steps < STEPS_PER_TURN:
-            self.steps += steps
-        elif (current := host()) == "asyncio":
+        if self.takes_now(steps):
+            return
+        if (current := host()) == "asyncio":
             loop = asyncio.get_running_loop()
             waiter = loop.create_future()
             _turns_of(loop).wake(waiter, steps)

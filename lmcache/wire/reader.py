@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import ClassVar
 
 from lmcache.lm.response import TokenUsage
@@ -20,6 +21,7 @@ _FAILURE = re.compile(
 )
 
 
+@lru_cache(maxsize=64)
 def is_failure(finish_reason: str) -> bool:
     """Whether a server that gives this finish reason says that it failed or broke off."""
     return _FAILURE.search(finish_reason) is not None

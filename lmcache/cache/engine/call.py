@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from lmcache.cache.engine.context import CallContext, OuterCall, call_context
-from lmcache.cache.engine.engine import Engine
+from lmcache.cache.engine.context import PLAIN, CallContext, OuterCall, call_context
+from lmcache.cache.engine.engine import Engine, stand_ins
 from lmcache.cache.engine.events import CallEvent, listeners_to_all
 from lmcache.cache.engine.question import Question
 from lmcache.cache.engine.samples import numbering_of
@@ -27,7 +27,7 @@ from lmcache.support.process import LOCK
 logger = logging.getLogger("lmcache")
 
 _MISS, _REFRESHED, _BYPASSED = CacheStatus.MISS, CacheStatus.REFRESHED, CacheStatus.BYPASSED
-_NOTHING = Cost.zero
+_zero = Cost.zero
 
 
 class Keyed(NamedTuple):
@@ -75,18 +75,22 @@ class Call:
         policy: LmCachePolicy | str | None,
         context: CallContext | None = None,
     ) -> None:
-        self.engine = engine = engine.acting()
+        self.engine = engine = engine.acting() if stand_ins else engine
         self.question = question
         self.context = context = context or call_context.get()
-        self.namespace = engine.namespace_in(context)
-        policy, role = engine.policy_in(context, policy), engine.role or context.role
+        if context is PLAIN and policy is None:  # Most calls, which need no working out.
+            self.namespace, policy = engine.namespace, engine.forced or engine.policy
+        else:
+            self.namespace, policy = engine.namespace_in(context), engine.policy_in(context, policy)
+        free = _zero()
         self.event = event = CallEvent(
-            question, engine.store, policy, role, _BYPASSED, _NOTHING(), _NOTHING()
+            question, engine.store, policy, engine.role or context.role, _BYPASSED, free, free
         )
-        event.label, event.is_nested = context.label, bool(context.outer)
+        if context is not PLAIN:
+            event.label, event.is_nested = context.label, bool(context.outer)
         self._find_key()
-        if self.arrives_at_once:
-            self.arrive()
+        if engine.order and self.arrives_at_once:
+            engine.order.asked(event)
 
     def arrive(self) -> None:
         """Takes its place in the run's order."""
@@ -106,8 +110,11 @@ class Call:
         except UncacheableError as why:
             event.reason = str(why)
             return
-        first, self.may_collapse = event.sample, step == 1 and not engine.counter
-        self._number(draft, step)
+        first = event.sample
+        if engine.counter:
+            self._number(draft, step)
+        else:
+            event.key, self.may_collapse = finish_key(draft, first), step == 1
         if masked_draft:
             self.exact, event.sample = Keyed.of(event, None), first
             self._number(masked_draft, step)
@@ -195,7 +202,7 @@ class Call:
         for outer in self.context.outer:
             self._report_to(outer)
         own = [engine.order.ended, *engine.listeners] if engine.order else engine.listeners
-        for listener in own + listeners_to_all:
+        for listener in own + listeners_to_all if listeners_to_all else own:
             try:
                 listener(event)
             except Exception:

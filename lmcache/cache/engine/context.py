@@ -40,7 +40,8 @@ class CallContext(NamedTuple):
     label: str | None = None
 
 
-call_context = ContextVar("lmcache_call_context", default=CallContext())  # noqa: B039
+PLAIN = CallContext()
+call_context = ContextVar("lmcache_call_context", default=PLAIN)
 
 
 @contextmanager

@@ -97,7 +97,8 @@ class Ledger:
 
     def count(self, event: CallEvent) -> None:
         with LOCK:
-            counts = self.counts(event.role, event.question.model)
+            role, model = event.role or DEFAULT_ROLE, event.question.model
+            counts = self._counts.get((role, model)) or self.counts(role, model)
             counts.add(event)
             if event.entry is not None and event.was_received:
                 if (key := hash(event.key)) in self._answered:

@@ -31,10 +31,14 @@ async def run_call(call: Call, sender: Sender) -> Cached[Any] | Relay:
             return await replaying.replayed(call, order.replay, sender.route(call))
         is_read = call.is_looked_up and event.key is not None and event.policy in READS
         if is_read:
-            await pacer.take(1)
-            find = masked_reading.find if call.masked else reading.read
-            if entry := (not call.masked and reading.at_hand(call)) or await find(call):
-                if turn := call.turn(entry):
+            if not pacer.takes_now(1):
+                await pacer.take(1)
+            if call.masked:
+                entry = await masked_reading.find(call)
+            else:
+                entry = reading.at_hand(call) or await reading.read(call)
+            if entry is not None:
+                if order and (turn := order.turn(event, entry)):
                     await turn
                 return reading.hit(call, entry)
         if event.policy is CACHE_ONLY:

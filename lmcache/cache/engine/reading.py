@@ -67,10 +67,12 @@ async def has_entry(call: Call) -> bool:
 
 def is_usable(call: Call, entry: LmCacheEntry) -> bool:
     """No store is trusted to have checked. If it is not, the call notes why."""
-    if entry.key != call.event.key:
+    fields = entry.__dict__  # Every hit comes here, and a model's attributes are slow to read.
+    if fields["key"] != call.event.key:
         call.objection = "the entry filed under its key belongs to another"
-    elif entry.ttl is not None and entry.is_expired(time.time()):
-        call.objection = f"its entry expired on {entry.created_at + entry.ttl:%Y-%m-%d %H:%M %Z}"
+    elif fields["ttl"] is not None and entry.is_expired(time.time()):
+        ended = entry.created_at + fields["ttl"]
+        call.objection = f"its entry expired on {ended:%Y-%m-%d %H:%M %Z}"
         call.event.found_expired = True
     else:
         try:
@@ -78,7 +80,7 @@ def is_usable(call: Call, entry: LmCacheEntry) -> bool:
         except CannotRewriteError as why:
             call.objection, call.cannot_rewrite = str(why), True
             return False
-        if call.question.accepts(answer, entry.format):
+        if call.question.accepts(answer, fields["format"]):
             return True
         call.objection = "its stored answer was not accepted"
         call.rejected = with_fields(entry, response=answer)
@@ -110,17 +112,13 @@ def hit(call: Call, entry: LmCacheEntry, was_merged: bool = False) -> Cached[Any
     last_hit.set(entry.created_at)
     if event.policy is READ_WRITE:
         backend.count_hit(key)
-    if call.may_collapse and (was_merged or _recurs(call, key)):
+    is_warm = call.question.temperature is not None
+    if call.may_collapse and (was_merged or (is_warm and collapses.recurs(backend.store_id, key))):
         collapses.warn(backend.store_id)
     if call.masked_key:
         call.engine.chains.note(entry, call.masked_key.masked)
     call.end()
     return Cached(call.answer_in(entry), event.spent, CacheOutcome(_HIT, key, event.saved))
-
-
-def _recurs(call: Call, key: str) -> bool:
-    is_warm = call.question.temperature is not None
-    return is_warm and collapses.recurs(call.engine.backend.store_id, key)
 
 
 async def offline_miss(call: Call) -> CacheMissError:

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, NamedTuple
 
-from lmcache.cache.engine.context import CallContext
+from lmcache.cache.engine.context import PLAIN, CallContext
 from lmcache.cache.engine.question import Question
 from lmcache.support.process import LOCK, on_fork
 
@@ -29,6 +29,8 @@ class Numbering(NamedTuple):
 
 def numbering_of(question: Question, context: CallContext) -> Numbering:
     named, offset = question.sample, 0
+    if context is PLAIN and named is None:
+        return _ONLY_ZERO if question.temperature == 0 else _FROM_ZERO
     if context.outer and (outer := context.outer[-1]).sample:
         if question.fingerprint == outer.fingerprint:  # The same call, on its way inward.
             if named is None and context.sample is None:
@@ -47,7 +49,7 @@ def numbering_in(context: CallContext) -> Numbering:
     return Numbering(context.sample, _PER_REPEAT_IN_A_SCOPE)
 
 
-_FROM_ZERO = Numbering(0, 1)
+_FROM_ZERO, _ONLY_ZERO = Numbering(0, 1), Numbering(0, 0)
 
 
 class RepeatCounter:
