@@ -2,6 +2,7 @@
 
 import base64
 import json
+import random
 import struct
 import zlib
 
@@ -58,6 +59,13 @@ def embed(client, inputs, headers=None, **fields):
 def is_right(response, inputs, **fields):
     """Whether it is, byte for byte, what the provider would have answered."""
     return response.content == json.dumps(embedded(batch(inputs, **fields))).encode()
+
+
+def overlapping(seed, count):
+    """Batches of a few dozen texts, in any order and with duplicates."""
+    dice = random.Random(seed)
+    texts = [f"text {number}" for number in range(40)]
+    return [dice.choices(texts, k=dice.randint(1, 12)) for _ in range(count)]
 
 
 def sent(server):

@@ -24,6 +24,12 @@ def server():
         yield running
 
 
+@pytest.fixture
+def client(server):
+    with client_of(server) as connected:
+        yield connected
+
+
 def figures(cost):
     return cost.llm_calls, cost.input_tokens, cost.usd
 
@@ -52,9 +58,10 @@ def test_every_store_gives_each_input_its_own_vector(server, store):
     assert sent(server) == [["a", "é\ud800", ""], ["b"]]
 
 
-def test_an_input_is_sent_once_however_often_it_is_asked_for(server, client):
+def test_an_input_is_sent_once_however_often_it_is_asked_for(server, connect):
     inputs = ["aa", "bbb", "aa", "aa", "bbb"]
-    assert is_right(embed(client, inputs), inputs)
+    with connect(server) as client:
+        assert is_right(embed(client, inputs), inputs)
     assert sent(server) == [["aa", "bbb"]]
     total = client.cache.report().total
     assert figures(total.spent) == (1, 5, 5 * PER_TOKEN)

@@ -1,7 +1,6 @@
 """Embeddings by item, among other callers, timeouts and store faults."""
 
 import asyncio
-import random
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +12,7 @@ from lmcache import Budget, InMemoryLmCache
 from lmcache.cache.engine import unwritten
 from lmcache.http import CachingTransport
 from tests.helpers import PATIENCE, DictStore, keys_of, run_python
-from tests.http.embedding import batch, embed, embeds, is_right, sent
+from tests.http.embedding import batch, embed, embeds, is_right, overlapping, sent
 from tests.http.helpers import EMBEDDINGS, client_of
 from tests.loopback import Loopback, Reply
 
@@ -22,13 +21,6 @@ from tests.loopback import Loopback, Reply
 def server():
     with Loopback(default=embeds()) as running:
         yield running
-
-
-def overlapping(seed, count):
-    """Batches of a few dozen texts, in any order and with duplicates."""
-    dice = random.Random(seed)
-    texts = [f"text {number}" for number in range(40)]
-    return [dice.choices(texts, k=dice.randint(1, 12)) for _ in range(count)]
 
 
 def times_sent(server):
@@ -72,7 +64,8 @@ def test_so_do_those_of_threads_when_some_requests_fail(server):
 
 def test_so_do_those_of_two_processes(server, tmp_path):
     code = """
-        from tests.reliability.test_batches import *
+        from tests.http.embedding import *
+        from tests.http.helpers import client_of
         server = type("Server", (), {"url": sys.argv[1]})
         with client_of(server, sys.argv[2]) as client:
             embed(client, [sys.argv[3], "ready"])

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import httpx2
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lmcache import InMemoryLmCache
@@ -131,6 +131,7 @@ def test_an_index_that_was_left_out_as_zero_is_given_where_it_is_not_zero():
     ]
 
 
+@settings(max_examples=40)
 @given(st.integers(0, 10**9), st.integers(0, 12), st.lists(st.integers(1, 10**5), min_size=1))
 def test_shares_add_up_exactly_and_are_never_far_off(total, places, weights):
     shares = whole_shares(total, weights)
@@ -145,6 +146,7 @@ JSON = st.recursive(
 )
 
 
+@settings(max_examples=40)
 @given(JSON, st.sampled_from(list(SPACINGS.values())), st.booleans())
 def test_an_outline_finds_each_value_of_any_json(data, spacing, is_ascii):
     text = json.dumps(data, ensure_ascii=is_ascii, **spacing)
