@@ -33,7 +33,8 @@ def _main_cause(found: RunDiff, statuses: Counter[str]) -> tuple[str, str | None
     gone = statuses["miss"] - added - sum(changed) - found.uncompared
     if sum(changed) and sum(changed) + found.uncompared >= max(added, gone):
         cause = next(cause for cause, count in zip(found.causes, changed, strict=True) if count)
-        return str(cause), cause.suggestion
+        cures = (each.suggestion for each in (cause, *found.causes))
+        return str(cause), next(filter(None, cures), None)
     if (new := added + found.uncompared) >= gone:
         verb = "make" if found.before.ended else "reach"
         return f"{count_of(new, 'call')} that the run before did not {verb}", None

@@ -9,6 +9,7 @@ from lmcache.cache.masks.choice import NO_MASKS, Masks
 from lmcache.cache.masks.fields import IGNORED_BY_DEFAULT
 from lmcache.cache.masks.mask import Mask, PatternMask
 from lmcache.cache.masks.request import Placeholder, mask_record
+from lmcache.wire.fields import Json
 from lmcache.wire.marks import unmarked
 
 
@@ -18,6 +19,15 @@ def masks_of(entry: LmCacheEntry) -> Masks:
         with suppress(ValueError):
             return Masks(entry.masks.names, entry.masks.fields, entry.masks.root)
     return NO_MASKS
+
+
+def shown(record: Record, masks: Masks) -> Record:
+    """A request with the name of its mask for each masked value, and no ignored field."""
+    is_left_alone = not masks and IGNORED_BY_DEFAULT not in fields_of(record)
+    if is_left_alone or not (masked := mask_record(record, masks, _by_name)):
+        return record
+    plain: Json = unmarked(masked.fields)
+    return plain | {"sample": record.get("sample", 0)}
 
 
 def changes_outside(before: Record, after: Record, old: Masks, new: Masks) -> list[Change]:

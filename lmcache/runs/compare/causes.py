@@ -3,9 +3,11 @@
 from typing import Any
 
 from lmcache.cache.entry import LmCacheEntry
-from lmcache.cache.explain.diff import ABSENT, Change, changes_between
+from lmcache.cache.explain.diff import ABSENT, Change
 from lmcache.cache.explain.diff_text import Difference, describe
+from lmcache.cache.explain.masked_diff import changes_outside
 from lmcache.cache.keys.record import Record, fields_of, turns_field
+from lmcache.cache.masks.choice import Masks
 from lmcache.runs.compare.gist import is_system
 from lmcache.support import jsontext
 
@@ -14,10 +16,12 @@ _LONGEST_VERDICT = 32
 _ROLES = {"assistant": "an earlier answer", "model": "an earlier answer", "tool": "a tool's result"}
 
 
-def first_cause(before: LmCacheEntry, after: LmCacheEntry) -> tuple[str, Difference | None]:
+def first_cause(
+    before: LmCacheEntry, after: LmCacheEntry, masks: Masks
+) -> tuple[str, Difference | None]:
     """Such as "`system` differs". What is set for a whole conversation comes before its turns."""
     old, new = before.request or {}, after.request or {}
-    changes = changes_between(old, new)
+    changes = changes_outside(old, new, masks.as_for(before), masks)
     around = [
         ("endpoint", before.fingerprint, after.fingerprint),
         ("namespace", before.namespace, after.namespace),
@@ -26,6 +30,8 @@ def first_cause(before: LmCacheEntry, after: LmCacheEntry) -> tuple[str, Differe
         changes += [Change((name,), was, now) for name, was, now in around if was != now]
     if not changes and (was := old.get("sample", 0)) != (now := new.get("sample", 0)):
         changes = [Change(("sample",), was, now)]
+    if not changes and masks:
+        return "only masked values differ, and the stored answer was not reused", None
     if not changes:
         return "the requests differ in nothing that entries record", None
     settings = {name: c for c in reversed(changes) if (name := _setting(c, old, new))}

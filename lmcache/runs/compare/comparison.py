@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import chain
+from dataclasses import replace
+from itertools import chain, islice
 from math import inf
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.explain.diff_text import Difference
 from lmcache.runs.compare.causes import first_cause, verdicts_between
 from lmcache.runs.compare.gist import Gist, difference_between, gist_of
+from lmcache.runs.compare.masked import RunMasks
 from lmcache.runs.compare.pairing import (
     Group,
     Pair,
@@ -25,6 +27,7 @@ from lmcache.runs.reading import RunSummary
 from lmcache.runs.record import RecordedCall
 
 MOST_READ = 10_000
+_CAUSES_WITH_A_CURE, _PAIRS_TRIED = 8, 6
 _LONGEST_TEXT = 2000
 _GONE = "the requests are no longer stored"
 _NOT_READ = "too many to read them all"
@@ -48,6 +51,7 @@ class Comparison:
         self._text_of = text_of
         self._left = [most, most]
         self._is_complete = True
+        self._masks = RunMasks(after.summary)
         self._gists: dict[str, Gist] = {}
         self._texts: dict[int, str | None] = {}  # By the id of each call that was read.
 
@@ -60,6 +64,8 @@ class Comparison:
         rest = [self._pair(group, near) if may_pair(group) else group for group in groups]
         added, dropped, uncompared = self._sort_out(rest)
 
+        keyed += filter(_was_reused, near)
+        near = [pair for pair in near if not _was_reused(pair)]
         answered = [CallPair(*pair, "answer", True) for pair in keyed if not _agree(*pair)]
         asked = [CallPair(*pair, "request", not _agree(*pair)) for pair in near]
         changed = [pair for pair in chain(answered, asked) if pair.answer_changed]
@@ -93,7 +99,11 @@ class Comparison:
                 text = self._text_of(entry) if entry and has_text else None
                 self._texts[id(call)] = text and _cut(text)
                 if full and entry and entry.request:
-                    gist = gist_of(entry.request, entry.fingerprint, entry.namespace)
+                    gist = gist_of(
+                        self._masks.request_in(entry, entry.request),
+                        entry.fingerprint,
+                        entry.namespace,
+                    )
                     self._gists[entry.key] = gist
 
     def _pair(self, group: Group, pairs: list[Pair]) -> Group:
@@ -154,7 +164,18 @@ class Comparison:
             Cause(role=role, what=what, follows=follows, example=example, pairs=pairs)
             for (role, what, follows), (example, pairs) in merged.items()
         ]
-        return sorted(causes, key=lambda cause: (bool(cause.follows), -len(cause.pairs)))
+        causes.sort(key=lambda cause: (bool(cause.follows), -len(cause.pairs)))
+        for at, cause in enumerate(causes[:_CAUSES_WITH_A_CURE]):
+            causes[at] = replace(cause, suggestion=await self._suggestion(cause.pairs))
+        return causes
+
+    async def _suggestion(self, pairs: Sequence[CallPair]) -> str | None:
+        found = None
+        paid = (pair for pair in pairs if pair.after.status != "hit")
+        for pair in islice(paid, _PAIRS_TRIED):
+            old, new = await self._entries(pair)
+            found = self._masks.suggestion(old, new, found) if old and new else found
+        return str(found) if found else None
 
     def _why_unknown(self, pair: CallPair) -> str:
         if pair.before.model != pair.after.model:
@@ -165,15 +186,17 @@ class Comparison:
         return _GONE if is_read else _NOT_READ
 
     async def _explain(self, pair: CallPair) -> tuple[str, Difference | None] | None:
-        calls = pair.before, pair.after
-        if any(call.key not in self._gists for call in calls):
+        if any(call.key not in self._gists for call in (pair.before, pair.after)):
             return None
-        old, new = [
+        old, new = await self._entries(pair)
+        return first_cause(old, new, self._masks.of(new)) if old and new else (_GONE, None)
+
+    async def _entries(self, pair: CallPair) -> list[LmCacheEntry | None]:
+        return [
             entry
-            for side, call in zip(self._sides, calls, strict=True)
+            for side, call in zip(self._sides, (pair.before, pair.after), strict=True)
             for entry in [each async for _, each in side.answers.of([call])]
         ]
-        return first_cause(old, new) if old and new else (_GONE, None)
 
 
 class _EarlierChanges:
@@ -192,6 +215,12 @@ class _EarlierChanges:
             if (earlier := self._first.get(name)) and earlier.answered <= call.asked:
                 return earlier.role or "an earlier call"
         return None
+
+
+def _was_reused(pair: Pair) -> bool:
+    """A mask that was chosen between the runs gives the same entry another key."""
+    before, after = pair
+    return after.status == "hit" and before.answer == after.answer and _agree(before, after)
 
 
 def _agree(before: RecordedCall, after: RecordedCall) -> bool:
