@@ -104,8 +104,11 @@ def _runs(found: manage.RunDiff) -> Iterator[str]:
     for side, run in (("before", found.before), ("after", found.after)):
         facts = [run.id[:8], started(run), run.commit and f"commit {run.commit[:7]}"]
         facts += [run.replay_of and "a replay", None if run.ended else run.state]
+        masked = ", ".join((*run.masks, *run.ignore_fields))
         facts += [f"{run.left_out:,} calls not recorded" if run.left_out else None]
         yield f"{side:<8}{terminal.fit(run.name, 60).rstrip()} ({', '.join(filter(None, facts))})"
+        if masked:
+            yield f"{'':<8}with the masks {masked}"
 
 
 def _counts(found: manage.RunDiff) -> Iterator[str]:

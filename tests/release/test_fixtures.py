@@ -37,7 +37,9 @@ async def released(request, folder):
         yield open_store(path)
 
 
-async def test_a_released_store_opens_whole_and_hits(released, folder):
+@pytest.mark.parametrize("masks", ["", "uuid,tmp,cwd,date,timestamp,re:[A-Za-z]{2,}"])
+async def test_a_released_store_opens_whole_and_hits(released, folder, masks, monkeypatch):
+    monkeypatch.setenv("LMCACHE_MASKS", masks)
     seen = await program.run(released, "cache-only")
     assert seen == json.loads((folder / "answers.json").read_bytes())
 
