@@ -2,6 +2,7 @@
 
 `sdk_microseconds` is the median call through `CachingTransport` on SQLite, and through a transport
 that does nothing. The two take turns, on requests that another store object wrote.
+`under_capture` is the same with an ordinary client inside `capture`, which records its run.
 `proxy_hits_per_second` is a real `lmcache serve` on SQLite, with the load made on the same machine.
 Every answer is checked, and the upstream's calls are counted, so a miss cannot pass for a hit.
 """
@@ -13,6 +14,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 from time import perf_counter, perf_counter_ns
 
@@ -20,7 +22,7 @@ import httpx2
 from openai import OpenAI
 from workload import ANSWER, MODEL, SIZES, Conversation, conversation
 
-from lmcache.http import CachingTransport
+from lmcache.http import CachingTransport, capture
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.loopback import Loopback, Reply
@@ -52,7 +54,7 @@ class NoOpTransport(httpx2.BaseTransport):
         return httpx2.Response(200, headers=REPLY.headers, content=REPLY.body)
 
 
-def sdk_over(transport: httpx2.BaseTransport, url: str) -> OpenAI:
+def sdk_over(transport: httpx2.BaseTransport | None, url: str) -> OpenAI:
     http = httpx2.Client(transport=transport)
     return OpenAI(base_url=f"{url}/v1", api_key="unused", http_client=http)
 
@@ -65,16 +67,14 @@ def timed_call(sdk: OpenAI, messages: Conversation) -> int:
     return elapsed
 
 
-def sdk_microseconds(store: Path, url: str, requests: list[Conversation]) -> dict[str, float]:
-    cache = CachingTransport(store, "read-write")
-    cached, bare = sdk_over(cache, url), sdk_over(NoOpTransport(), url)
+def sdk_microseconds(cached: OpenAI, url: str, requests: list[Conversation]) -> dict[str, float]:
+    bare = sdk_over(NoOpTransport(), url)
     hits, no_ops = [], []
     for number, messages in enumerate(requests):
         turns = [(cached, hits), (bare, no_ops)]
         # Whichever goes second finds the messages in the processor's cache.
         for sdk, times in turns[:: 1 if number % 2 else -1]:
             times.append(timed_call(sdk, messages))
-    assert cache.report().total.hits == len(requests)
     hit, no_op = statistics.median(hits) / 1000, statistics.median(no_ops) / 1000
     return {"hit": round(hit), "no_op": round(no_op), "ratio": round(hit / no_op, 2)}
 
@@ -115,7 +115,7 @@ def proxy_hits_per_second(store: Path, url: str, requests: list[Conversation]) -
 
 
 def measure() -> dict[str, dict[str, object]]:
-    sdk, proxy = {}, {}
+    sdk, caught, proxy = {}, {}, {}
     for size in SIZES:
         requests = [conversation(size, number) for number in range(REQUESTS)]
         with tempfile.TemporaryDirectory() as folder, Loopback(default=REPLY) as upstream:
@@ -124,10 +124,15 @@ def measure() -> dict[str, dict[str, object]]:
             for messages in requests:
                 timed_call(recorder, messages)
             random.Random(0).shuffle(requests)
-            sdk[size] = sdk_microseconds(store, upstream.url, requests)
+            cached = sdk_over(CachingTransport(store, "read-write"), upstream.url)
+            sdk[size] = sdk_microseconds(cached, upstream.url, requests)
+            with chdir(folder), capture(store, "read-write"):
+                caught[size] = sdk_microseconds(
+                    sdk_over(None, upstream.url), upstream.url, requests
+                )
             proxy[size] = proxy_hits_per_second(store, upstream.url, requests)
             assert len(upstream.requests) == REQUESTS, f"{len(upstream.requests)} upstream calls"
-    return {"sdk_microseconds": sdk, "proxy_hits_per_second": proxy}
+    return {"sdk_microseconds": sdk, "under_capture": caught, "proxy_hits_per_second": proxy}
 
 
 if __name__ == "__main__":

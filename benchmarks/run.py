@@ -182,6 +182,10 @@ def proxy(options: argparse.Namespace) -> None:
     print(json.dumps(measured("proxy.py"), indent=2), flush=True)
 
 
+def replay(options: argparse.Namespace) -> None:
+    print(json.dumps(measured("replay.py"), indent=2), flush=True)
+
+
 def hooks(options: argparse.Namespace) -> None:
     print(json.dumps(measured("hooks.py"), indent=2), flush=True)
 
@@ -196,7 +200,7 @@ def median_of(rounds: list[dict[str, float]], name: str) -> float:
 
 PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
     part.__name__: part
-    for part in (calls, flight, peers, proxy, hooks, stall, imports, management, scale)
+    for part in (calls, flight, peers, proxy, replay, hooks, stall, imports, management, scale)
 }
 
 if __name__ == "__main__":
