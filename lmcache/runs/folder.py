@@ -48,7 +48,7 @@ def records_in(folder: Path) -> list[RecordFile]:
     """From the newest down."""
     try:
         names = sorted(os.listdir(folder), reverse=True)
-    except (FileNotFoundError, NotADirectoryError):
+    except (OSError, ValueError):
         return []
     matches = filter(None, map(_FILE_NAME.fullmatch, names))
     return [RecordFile(folder / each[0], *each.groups()) for each in matches]
@@ -86,6 +86,8 @@ def _named(run: str, records: list[RecordFile]) -> Path | None:
     digest = _digest(run)
     if named := [each for each in records if each.name_digest == digest]:
         return min(named, key=lambda each: each.kind == "replay").path
+    if os.path.isfile(run) or records_in(Path(run, RUNS_FOLDER)):  # Such as a run_dir named 1.
+        return None
     matches = [each for each in records if each.id.startswith(run.lower())]
     if len(matches) > 1:
         ids = ", ".join(each.id for each in matches[:_RUNS_NAMED_IN_AN_ERROR])

@@ -33,7 +33,10 @@ def host() -> Host:
     if is_blocking.get():
         return "blocking"
     trio = sys.modules.get("trio")
-    return "trio" if trio and trio.lowlevel.in_trio_task() else "asyncio"
+    try:
+        return "trio" if trio and trio.lowlevel.in_trio_task() else "asyncio"
+    except AttributeError:  # Another thread is importing it, as an HTTP client does at first use.
+        return "asyncio"
 
 
 def current_loop() -> asyncio.AbstractEventLoop | None:

@@ -85,7 +85,10 @@ def test_a_run_is_found_by_id_name_place_folder_or_file(tmp_path):
     ids = [each.id for each in records_in(workspace_folder())][::-1]
     names = [ids[0], ids[0][:10].upper(), "last~2", "base", "last~1", "last", paths[0]]
     assert [find_run(name).id for name in names] == [ids[n] for n in (0, 0, 0, 1, 1, 2, 0)]
-    assert find_run(tmp_path / ".lmcache").id == ids[2]
+    run_dir = tmp_path / ids[0][0]
+    (run_dir / "runs").mkdir(parents=True)
+    paths[2].rename(run_dir / "runs" / paths[2].name)
+    assert find_run(run_dir.name).id == find_run(run_dir).id == ids[2]
 
 
 async def test_a_run_that_is_unknown_ambiguous_or_newer_gets_an_error_with_what_there_is():
