@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Self
 
 from lmcache.cache.engine.question import shown_fingerprint
@@ -40,6 +40,7 @@ from lmcache.wire.bodies import BodyTooLargeError
 from lmcache.wire.prices import Price
 
 _VIA = re.compile(r"1\.1 lmcache(?: \(sample ([0-9]{1,60})\))?")
+_QUESTION = "lmcache_question"  # The extension that spares a caught call a second parse.
 
 Inner = httpx2.BaseTransport | httpx2.AsyncBaseTransport
 
@@ -133,18 +134,29 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     async def aclose(self) -> None:
         await self._async.clients.aclose()
 
+    def _is_call(self, request: httpx2.Request) -> bool:
+        """False for a request, already read, whose path only ends as a model call's does."""
+        question = HttpQuestion(request, self._ignored_headers, self._cache_paths)
+        with suppress(BodyTooLargeError):  # `_handle` refuses it.
+            if question.api:
+                question.read_body(request.content)
+            if question.api:
+                request.extensions[_QUESTION] = question
+        return question.api is not None
+
     async def _handle(self, request: httpx2.Request, link: Link) -> httpx2.Response:
         if not isinstance(request, httpx2.Request):
             raise TypeError(
                 "CachingTransport goes in a client of httpx2, not of httpx; use an httpx2 client, "
                 "or put the code inside `with lmcache.http.capture():`"
             )
-        question = HttpQuestion(request, self._ignored_headers, self._cache_paths)
+        known: HttpQuestion | None = request.extensions.pop(_QUESTION, None)
+        question = known or HttpQuestion(request, self._ignored_headers, self._cache_paths)
         try:
             question.read_controls()
         except ValueError as error:
             return refusal(400, "invalid_request_error", str(error))
-        if question.api:  # Any other body, such as an upload, streams through unread.
+        if question.api and not known:  # Any other body, such as an upload, streams through unread.
             try:
                 question.read_body(await link.read(request))
             except BodyTooLargeError as error:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import httpx2
 
@@ -18,8 +18,6 @@ from lmcache.http.question import BYPASS, HttpQuestion
 from lmcache.http.replies import REFUSAL
 from lmcache.http.transport import CachingTransport
 from lmcache.runs.arrival import remote_worker
-from lmcache.wire.apis.named_paths import NamedPaths
-from lmcache.wire.bodies import BodyTooLargeError
 
 # Two servers on Unix sockets may have one URL, so this header is keyed. It is not sent.
 _SOCKET = "lmcache-unix-socket"
@@ -52,13 +50,13 @@ class Bridge:
         """None if the client is to send the call itself, just as it is."""
         upstream = _Upstream(self, call, send)
         request = _request_for(call, upstream)
-        if call.body is None or not _is_call(request, self.transport._cache_paths):
+        transport = self.inner_caches.transport if call.is_handled else self.transport
+        if call.body is None or not transport._is_call(request):
             if not self.targets.is_model_host(call.url):
                 return None
             # The cache only counts it, or refuses it.
             upstream.is_only_asking = True
             request.extensions[BYPASS] = f"{request.method} {_ID.sub('*', request.url.path)}"
-        transport = self.inner_caches.transport if call.is_handled else self.transport
         with upstream.errors_for_caller(), setting(remote_worker, call.worker):
             if call.blocks:
                 response = transport.handle_request(request)
@@ -72,15 +70,6 @@ class Bridge:
             await reply.close()
             return None
         return reply
-
-
-def _is_call(request: httpx2.Request, cache_paths: NamedPaths) -> bool:
-    """False for a request to some other service, whose path only ends as a model call's does."""
-    question = HttpQuestion(request, (), cache_paths)
-    if question.api:
-        with suppress(BodyTooLargeError):  # The transport refuses it.
-            question.read_body(request.content)
-    return question.api is not None
 
 
 def _request_for(call: Call, upstream: "_Upstream") -> httpx2.Request:

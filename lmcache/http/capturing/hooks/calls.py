@@ -93,7 +93,7 @@ def as_text(headers: Iterable[tuple[Any, Any]]) -> Headers:
 
 def as_bytes(headers: Headers) -> list[tuple[bytes, bytes]]:
     def encoded(text: str) -> bytes:
-        return text.encode("latin-1" if max(text, default="") < "\u0100" else "utf-8")
+        return text.encode("latin-1" if text.isascii() or max(text) < "\u0100" else "utf-8")
 
     return [(encoded(name), encoded(value)) for name, value in headers]
 
