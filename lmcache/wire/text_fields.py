@@ -35,6 +35,8 @@ def map_texts(request: Json, change: Change) -> Any:
 
 
 def _in_object(node: Json, change: Change, turn: Json | None) -> Json:
+    if len(node) == 2 and type(text := node.get("content")) is str and "role" in node:
+        return node | {"content": change(text)}  # As below. Nearly every message comes this way.
     if is_signed(node) or node.get("type") in _NEVER_TEXT:
         return node
     if turn and is_reasoning(node) and has_signature(turn):

@@ -54,7 +54,7 @@ _TIMESTAMP = (
     rf"|{_OPENING_A_LINE}{_MINUTE}{_SECONDS}"
     r")(?!\d)"
 )
-_OLD_FILE = rf"  20(?<=({_MON} [ \d]\d|[ \d]\d {_MON})  20)\d\d(?!\d)"  # ls -l, after six months.
+_OLD_FILE = rf"20(?<=({_MON} [ \d]\d|[ \d]\d {_MON})  20)\d\d(?!\d)"  # ls -l, after six months.
 
 
 class _TimeMask(Mask):
@@ -107,16 +107,18 @@ class TimestampMask(_TimeMask):
     equality_counts = False  # Two files are written in one minute today, and in two tomorrow.
 
     def __init__(self) -> None:
-        self._patterns = [re.compile(each, re.ASCII) for each in (_TIMESTAMP, _OLD_FILE)]
+        self._patterns = {
+            ":": re.compile(_TIMESTAMP, re.ASCII),
+            "2": re.compile(_OLD_FILE, re.ASCII),
+        }
         self._goes_on = re.compile(r"[:.]\d").match
 
     def find(self, text: str) -> list[Span]:
-        if ":" not in text and "  20" not in text:
-            return []
         return [
             (found.start(found.lastindex or 0), found.end())
-            for pattern in self._patterns
-            for found in pattern.finditer(text)
+            for opening, pattern in self._patterns.items()
+            if (first := text.find(opening)) >= 0
+            for found in pattern.finditer(text, first)
         ]
 
     def is_value(self, text: str, start: int, end: int) -> bool:
