@@ -17,6 +17,7 @@ from lmcache.cache.explain.masked_diff import masks_of
 from lmcache.cache.explain.nearest import find_nearest
 from lmcache.cache.explain.suggestion import Suggestion
 from lmcache.cache.keys.key import LmCacheKey
+from lmcache.cache.settings import load_settings
 from lmcache.cache.store import LmCacheStore
 from lmcache.manage import readable
 
@@ -117,11 +118,15 @@ async def why(store: LmCacheStore, key: str | None = None) -> Explanation:
         any_namespace=True,
     )
     nearest = await find_nearest(catalog, search, masks_of(entry))
+    suggestion = nearest.suggestion
+    if suggestion:  # The entry knows only the masks that matched it.
+        chosen = load_settings().masks
+        suggestion = suggestion.after(chosen.names, chosen.field_names)
     return Explanation(
         entry=entry,
         nearest=nearest.entry,
         differences=tuple(nearest.differences),
-        suggestion=nearest.suggestion,
+        suggestion=suggestion,
     )
 
 

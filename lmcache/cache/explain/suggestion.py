@@ -10,7 +10,7 @@ from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.explain.diff import Change
 from lmcache.cache.explain.guesses import HOLE, arbitrary_field, other_roots, patterns_for
 from lmcache.cache.explain.masked_diff import changes_with
-from lmcache.cache.keys.record import Record
+from lmcache.cache.keys.record import Record, api_of_record
 from lmcache.cache.masks.choice import NAMED, Masks
 from lmcache.cache.masks.renaming import CannotRewriteError
 from lmcache.cache.masks.reuse import identify
@@ -19,6 +19,10 @@ from lmcache.support.text import printable
 
 _MOST_PATTERNS = 3
 _ANYWHERE = tuple(name for name in NAMED if name != "cwd")
+HELD_BY_THE_SERVER = (
+    "conversations that go on from an earlier response have to be paid for once more: "
+    "run once with the policy refresh"
+)
 _OTHER_CLONE = (
     "the stored answers do not say where their clone was, so they are paid for once more, "
     "unless the next run is in that clone"
@@ -47,8 +51,8 @@ class Suggestion:
         )
 
     def __str__(self) -> str:
-        opening = "if that is arbitrary, put this under [tool.lmcache] in pyproject.toml"
-        lines = [f"{opening}{'' if self.caveat else ', and the stored answers will hit'}:"]
+        opening = "if that is arbitrary, set this (under [tool.lmcache] in pyproject.toml)"
+        lines = [f"{opening}{'' if self.caveat else ' and stored answers hit'}:"]
         lines += [f"  {line}" for line in self.lines]
         return "\n".join([*lines, self.caveat] if self.caveat else lines)
 
@@ -86,8 +90,14 @@ def suggest(entry: LmCacheEntry, asked: Record, masks: Masks) -> Suggestion | No
         caveat = "" if entry.masks and entry.masks.root else _OTHER_CLONE
     if added is None:
         return None
+    caveat = HELD_BY_THE_SERVER if continues(asked) else caveat
     found = Suggestion(masks=added, ignore_fields=fields, caveat=caveat)
     return found.after(masks.names, masks.field_names)
+
+
+def continues(record: Record) -> bool:
+    api = api_of_record(record)
+    return bool(api and api.continues(record["body"]))
 
 
 def may_be_arbitrary(changes: list[Change]) -> bool:

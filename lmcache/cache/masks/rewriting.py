@@ -27,7 +27,7 @@ def masking_of(masked: Masked, answer: Answer) -> Masking | None:
         return Masking(fields=masked.ignored) if masked.ignored else None
     try:
         return _masking_of(masked, answer)
-    except RecursionError:  # No value has an empty trace, so it is never served.
+    except Exception:  # It is paid for, so it is stored, with a trace that no value has.
         return Masking(names=masked.names, pinned=((0, ""),))
 
 
@@ -115,7 +115,10 @@ def answer_for(entry: LmCacheEntry, masked: Masked | None, masks: Masks) -> Answ
         raise CannotRewriteError(f"its entry is for a request that had {printable(others[0])}")
     if bool(masking.names) != bool(masked and masked.values):  # A store has not kept `masks`.
         raise CannotRewriteError
-    return rewritten(entry.response, masking, masked) if masked else entry.response
+    try:
+        return rewritten(entry.response, masking, masked) if masked else entry.response
+    except (RecursionError, ValueError):  # It nests too deeply, or was edited by hand.
+        raise CannotRewriteError from None
 
 
 def rewritten(answer: Answer, masking: Masking, masked: Masked) -> Answer:

@@ -2,17 +2,23 @@
 
 import asyncio
 import secrets
+import sys
 import tomllib
 from pathlib import Path
 from uuid import uuid4
 
+import httpx2
 import pytest
 from typer.testing import CliRunner
 
 from lmcache import CacheMissError, Role, Runtime, manage
 from lmcache.cli.main import app
+from lmcache.http import capture
 from lmcache.testing import ScriptedLm
+from tests.cache.masks.speakers import response
 from tests.cache.masks.test_calls import A, B, echoing
+from tests.http.helpers import CHAT, RESPONSES, chat_reply, lmcache
+from tests.loopback import Loopback, Reply
 
 
 def printed(*arguments):
@@ -98,3 +104,35 @@ def test_an_answer_that_a_run_had_by_its_exact_key_replays_with_other_values():
     said(A, ScriptedLm([]), name="baseline", masks=["uuid"])
     for job in (A, str(uuid4())):
         assert said(job, ScriptedLm([]), replay="baseline") == f"1: {job}"
+
+
+def test_the_line_says_so_where_the_server_holds_the_conversation():
+    def reply(request):
+        return Reply.json(response("Yes", "{}") | {"id": f"resp_{uuid4().hex}"})
+
+    with Loopback(default=reply) as server, httpx2.Client(trust_env=False) as client:
+        for job in (A, B):
+            with capture(name="agent") as run:
+                body = {"model": "m", "input": f"This is job {job}, so get ready for the work"}
+                handle = client.post(server.url + RESPONSES, json=body).json()["id"]
+                body = {"model": "m", "input": "Go on", "previous_response_id": handle}
+                client.post(server.url + RESPONSES, json=body)
+    summary = str(run.report())
+    assert 'masks = ["uuid"]' in summary and "paid for once more" in summary
+
+
+PROGRAM = """
+import json, sys, urllib.request, uuid
+job = str(uuid.uuid4())
+body = {"model": "m", "messages": [{"role": "user", "content": job}], "user": job[:8]}
+reply = json.load(urllib.request.urlopen(sys.argv[1], json.dumps(body).encode()))
+print(reply["choices"][0]["message"]["content"] == job)
+"""
+
+
+def test_lmcache_run_takes_masks_and_fields_as_flags():
+    flags = ("--mask", "uuid", "--ignore-field", "user")
+    with Loopback(lambda request: chat_reply(request.json["messages"][0]["content"])) as server:
+        command = ("run", *flags, "--", sys.executable, "-c", PROGRAM, server.url + CHAT)
+        assert [lmcache(*command).stdout for _ in range(2)] == ["True\n"] * 2
+    assert len(server.requests) == 1

@@ -62,7 +62,12 @@ async def test_another_clones_root_is_offered_with_what_it_will_cost(tmp_path):
     suggestion = await suggestion_for("Read /home/ann/shop/a.py", f"Read {tmp_path}/a.py")
     assert suggestion.lines == ('masks = ["cwd"]',)
     assert "paid for once more" in str(suggestion)
-    assert "will hit" not in str(suggestion)
+    assert "answers hit" not in str(suggestion)
+
+
+async def test_why_keeps_the_masks_of_the_settings_in_the_line(monkeypatch):
+    monkeypatch.setenv("LMCACHE_MASKS", "date")
+    assert (await suggestion_for(f"Run {OLD}", f"Run {NEW}")).masks == ("date", "uuid")
 
 
 async def test_an_offline_miss_prints_the_line():
