@@ -1,6 +1,7 @@
 """OpenAI's Responses API."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import ClassVar
 
 from lmcache.lm.response import TokenUsage
@@ -15,6 +16,7 @@ from lmcache.wire.fields import (
     as_text,
     error_message,
     first_set,
+    read_object,
 )
 from lmcache.wire.marks import InOrder, by_position, in_list, marked, tool_result
 from lmcache.wire.reader import Reader
@@ -119,9 +121,10 @@ class Responses(Api):
         return as_text(body.get("previous_response_id"))
 
     def handle_in(self, body: str) -> str | None:
-        is_plain = body.lstrip().startswith("{")
-        for document in self.documents(body if is_plain else body.partition("\n\n")[0])[:1]:
-            return as_text(as_object(document.get("response", document)).get("id"))
+        events = (frame.data for frame in self.framing().feed(body.encode(errors="replace")))
+        for text in chain([body], events):  # A stream names it in its first event.
+            if document := read_object(text):
+                return as_text(as_object(document.get("response", document)).get("id"))
         return None
 
     def server_state(self, body: Json) -> str | None:

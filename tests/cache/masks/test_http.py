@@ -180,3 +180,11 @@ class TestAConversationThatTheServerHolds:
     def test_two_callers_with_one_handle_are_not_given_each_others_values(self, client):
         handles = [self.start(client, folder) for folder in ("/tmp/new1", "/tmp/new2")]
         assert [self.go_on(client, each).status_code for each in handles] == [412, 412]
+
+    def test_a_streams_handle_is_found_after_a_comment(self):
+        stream = b": waiting\n\n" + SPEAKERS["responses"].reply(["Ready"], ["{}"], True)
+        with client_with(stream, self.REPLIES[1], masks=["tmp"]) as client:
+            for folder in ("/tmp/old1", "/tmp/new1"):
+                client.post(RESPONSES, json={"input": f"Work in {folder}", "stream": True})
+                last = self.go_on(client, "resp_1")
+        assert SPEAKERS["responses"].said(last)[0] == "Write /tmp/new1/a"
