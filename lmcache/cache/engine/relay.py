@@ -51,12 +51,15 @@ class Relay:
         if self._outlives_caller and self._task.on_this_loop:
             self._task.on_this_loop.outlasts = partial(outlast_loop, lease=call.lease)
         self._task.done.add_done_callback(self._task_ended)
-        self.first = await self.next()
+        self.first = await self._take()  # It is not asked for, and may be here already.
         return self._task.done.result() if isinstance(self.first, Metered) else self
 
     async def next(self) -> Any:
         """The next piece, or at the end the result, which is a `Metered`."""
         self._ask()
+        return await self._take()
+
+    async def _take(self) -> Any:
         try:
             await self._wait_for_news()
         except BaseException:
