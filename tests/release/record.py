@@ -2,17 +2,31 @@
 
 import asyncio
 import base64
+import itertools
 import json
+import shutil
 import sys
+import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 import httpx2
 
-from lmcache import LmResponse, Message, Opaque, Reasoning, ToolCall, manage, open_store
+from lmcache import (
+    LmProviderError,
+    LmResponse,
+    Message,
+    Opaque,
+    Reasoning,
+    ToolCall,
+    manage,
+    open_store,
+)
 from lmcache.testing import ScriptedLm
-from tests.helpers import REPO
+from tests.helpers import REPO, keys_of
 from tests.redis_server import RedisServer
-from tests.release import program
+from tests.release import agent_program, program
+from tests.wire.exchanges import EXCHANGES
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
@@ -54,8 +68,55 @@ async def record(folder):
                 name.decode(): base64.b64encode(server.admin("GET", name)).decode()
                 for name in sorted(server.admin("KEYS", "*"))
             }
-    for name, data in {"answers.json": seen, "redis.json": values}.items():
-        (folder / name).write_text(json.dumps(data, indent=2) + "\n")
+    write_json(folder, answers=seen, redis=values)
+    with tempfile.TemporaryDirectory() as outside, chdir(outside):  # No commit, and no settings.
+        await record_agent(Path(outside, "agent"))
+        shutil.copytree("agent", folder / "agent")
+
+
+def agent(adapter):
+    numbers = itertools.count()
+
+    def say(request):
+        last = request.messages[-1].text
+        down = LmProviderError("the model is down")
+        return down if last == "Fail." else f"Answer {next(numbers)} to: {last[:50]}"
+
+    return ScriptedLm(say, usd="0.0125", id=adapter.id(), fingerprint=adapter.fingerprint())
+
+
+def any_api(request):
+    body = json.loads(request.content)
+    if request.url == agent_program.EMBEDDINGS:
+        data = [{"index": n, "embedding": [len(text), 0.5]} for n, text in enumerate(body["input"])]
+        return httpx2.Response(200, json={"data": data, "usage": {"prompt_tokens": 9}})
+    found = next(e for e in EXCHANGES.values() if request.url == e.url and e.request == body)
+    return httpx2.Response(200, headers=found.headers, content=b"".join(found.chunks))
+
+
+async def record_agent(folder):
+    said = await agent_program.converse(agent, run_dir=folder / "run", name="baseline")
+    await manage.export_run(folder / "run", folder / "baseline.jsonl")
+    (folder / "run/report.json").unlink()  # Nothing reads it, and it names this machine's folder.
+    requests = [(each.url, each.request) for each in EXCHANGES.values()]
+    async with open_store(folder / "run/lm-cache.sqlite") as store:
+        replies, vectors = agent_program.post(store, "read-write", requests, ["a", "bb"], any_api)
+        await manage.export_entries(store, folder / "export.jsonl")
+        await manage.copy(store, open_store(folder / "shards"))
+        with RedisServer() as server:
+            await manage.copy(store, open_store(server.url))
+            values = {
+                name.decode(): base64.b64encode(server.admin("DUMP", name)).decode()
+                for name in sorted(server.admin("KEYS", "*"))
+            }
+        entries = len(await keys_of(store))
+    answers = {"said": said, "requests": requests, "replies": replies, "vectors": vectors}
+    write_json(folder, answers=answers | {"entries": entries}, redis=values)
+
+
+def write_json(folder, **files):
+    for name, data in files.items():
+        (folder / f"{name}.json").write_text(json.dumps(data, indent=2) + "\n")
 
 
 if __name__ == "__main__":
