@@ -12,6 +12,7 @@ from lmcache import manage
 from lmcache.cache.explain.diff import Change
 from lmcache.cache.explain.diff_text import describe
 from lmcache.cli import terminal
+from lmcache.cli.collecting import collecting_rarely
 from lmcache.cli.options import JsonOption, StoreOption
 from lmcache.cli.runs import RUN_HELP, opened_for_runs, started, summary_data
 from lmcache.cli.table import table
@@ -44,7 +45,7 @@ def diff(
 ) -> None:
     """Say what changed between two runs, why, and what each cost."""
     old, new = find_run(before), find_run(after)
-    with opened_for_runs(store, old, new) as cache:
+    with opened_for_runs(store, old, new) as cache, collecting_rarely():
         found = asyncio.run(manage.diff(old, new, store=cache, read_all=show_all))
     if as_json:
         print(terminal.to_json(_as_data(found)))
@@ -80,7 +81,7 @@ def _causes(causes: list[manage.Cause]) -> Iterator[str]:
             label = cause.pairs[0].label
             is_one_of_many = len(cause.pairs) > 1 and "`" not in cause.what
             if is_one_of_many:
-                yield f"  such as {f'{label}, ' if label else ''}at {example.path}"
+                yield f"  for example{f' in {label},' if label else ''} at {example.path}"
             if example.before:
                 yield f"  - {example.before}"
                 yield f"  + {example.after}{f' ({example.note})' if example.note else ''}"

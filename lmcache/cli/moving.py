@@ -1,7 +1,6 @@
 """`lmcache export`, `import`, `copy` and `verify`."""
 
 import asyncio
-import gc
 import signal
 import sys
 import threading
@@ -14,6 +13,7 @@ import typer
 from lmcache import manage
 from lmcache.cache.backend import catalog_of
 from lmcache.cli import terminal
+from lmcache.cli.collecting import collecting_rarely
 from lmcache.cli.opening import opened
 from lmcache.cli.options import JsonOption, StoreOption
 from lmcache.cli.runs import opened_for_runs
@@ -83,17 +83,6 @@ def _unwinding_on_signals() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-@contextmanager
-def _collecting_rarely() -> Iterator[None]:
-    """Entries hold no cycles, yet looking through batches of them for some would take a tenth."""
-    usual = gc.get_threshold()
-    gc.set_threshold(200_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
-
-
 def import_(
     file: Annotated[
         str, typer.Argument(metavar="FILE", help="An export, or - for standard input.")
@@ -104,7 +93,7 @@ def import_(
 ) -> None:
     """Add the entries of an export."""
     with (
-        _collecting_rarely(),
+        collecting_rarely(),
         opened(store, may_be_new=True) as cache,
         terminal.progress_bar("importing") as progress,
     ):
@@ -121,7 +110,7 @@ def copy(
 ) -> None:
     """Add one store's entries to another."""
     with (
-        _collecting_rarely(),
+        collecting_rarely(),
         opened(source) as origin,
         opened(target, may_be_new=True) as destination,
         terminal.progress_bar("copying") as progress,

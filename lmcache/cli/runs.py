@@ -13,6 +13,7 @@ import typer
 from lmcache import manage
 from lmcache.cache.backend import catalog_of
 from lmcache.cli import terminal
+from lmcache.cli.collecting import collecting_rarely
 from lmcache.cli.opening import opened
 from lmcache.cli.options import JsonOption
 from lmcache.cli.table import table
@@ -47,8 +48,8 @@ def runs(
     usual = None if as_json else _RUNS_LISTED if run is None else _CALLS_LISTED
     most = usual if limit is None else limit or None
     if run is not None:
-        found = asyncio.run(manage.runs(run))
-        (_say_run_as_json if as_json else _say_run)(found, most)
+        with collecting_rarely():
+            (_say_run_as_json if as_json else _say_run)(asyncio.run(manage.runs(run)), most)
         return
     listed = asyncio.run(manage.runs())
     if as_json:

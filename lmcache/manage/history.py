@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import overload
 
@@ -37,7 +37,7 @@ class Run:
     """A run with its calls, in the order in which they were asked, and their totals."""
 
     summary: RunSummary
-    calls: Sequence[RecordedCall]
+    calls: Sequence[RecordedCall] = field(repr=False)  # asyncio.run takes its result's repr.
     roles: Mapping[str, RunTotals]
     models: Mapping[str, RunTotals]
 

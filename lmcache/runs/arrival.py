@@ -6,9 +6,8 @@ from concurrent.futures import thread
 from contextvars import ContextVar
 from types import FrameType
 
-from lmcache.runs.record import RecordedCall
+from lmcache.runs.record import AFTER_DIGITS, RecordedCall
 
-AFTER_DIGITS = 12
 _POOL_FILE = thread.__file__
 
 

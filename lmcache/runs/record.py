@@ -10,6 +10,7 @@ from lmcache.cache.keys.key import KEY_PATTERN
 from lmcache.lm.cost import Cost
 
 RECORD_VERSION = 1
+AFTER_DIGITS = 12
 CANCELLED = "cancelled"
 FORKED, TOLD = "fork", "cache"
 

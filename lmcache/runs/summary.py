@@ -3,7 +3,8 @@
 from collections import Counter
 
 from lmcache.cache.store import LmCacheStore
-from lmcache.runs.compare.comparison import Comparison, Side
+from lmcache.runs.compare.comparison import compare
+from lmcache.runs.compare.entries import Side
 from lmcache.runs.compare.result import RunDiff
 from lmcache.runs.kept import Answers
 from lmcache.runs.reading import RunSummary, read_calls
@@ -16,13 +17,13 @@ async def why_it_paid(before: RunSummary, after: RunSummary, store: LmCacheStore
     """The main cause, and then any mask that would have spared it."""
     async with Answers(store) as answers:
         old, new = (Side(run, read_calls(run.path), answers) for run in (before, after))
-        found = await Comparison(old, new, lambda entry: entry.key, _MOST_READ).diff()
+        found = await compare(old, new, _MOST_READ, None)
     paid = [call for call in new.calls if call.status in ("miss", "refreshed")]
     if not paid:
         return []
     cause, suggestion = _main_cause(found, Counter(call.status for call in paid))
     command = f"lmcache diff {before.id[:8]} {after.id[:8]}"
-    return [f"paid mostly for {cause} ({command})", *(suggestion or "").splitlines()]
+    return [f"main cause of paying: {cause} ({command})", *(suggestion or "").splitlines()]
 
 
 def _main_cause(found: RunDiff, statuses: Counter[str]) -> tuple[str, str | None]:

@@ -110,3 +110,21 @@ async def test_what_could_not_be_read_is_said_and_not_guessed(monkeypatch):
         await manage.clear(store)
     (cause,) = (await manage.diff("before", "after")).causes
     assert str(cause) == "3 judge calls: the requests are no longer stored"
+
+
+async def test_labelled_calls_that_were_not_read_are_counted_and_said_to_be(monkeypatch):
+    monkeypatch.setattr(comparing, "MOST_READ", 10)
+    found = await compare(judged("A.", ()), judged("B.", ()))
+    assert counts(found) == {"same": 30, "asked": 30}
+    assert [str(each) for each in found.causes] == [
+        "30 judge calls: `system` differs (in all 10 that were read)"
+    ]
+
+
+async def test_a_last_line_is_a_verdict_only_if_it_looks_like_one():
+    ends = {"a": ("GRADE: C", "GRADE: I"), "b": ("7", "8"), "c": ("We know that", "First, we")}
+    sides = [
+        [said(f"{k}{n}", f"Why {n}.\n{v[n]}", label=k) for k, v in ends.items()] for n in (0, 1)
+    ]
+    verdicts = [[*map(str, pair.verdicts)] for pair in (await compare(*sides)).changed_answers]
+    assert verdicts == [['last line: "GRADE: C" -> "GRADE: I"'], ['last line: "7" -> "8"'], []]

@@ -153,9 +153,9 @@ async def test_a_rerun_that_paid_gives_its_main_cause_in_one_line():
         notes.append([note.partition(" (lmcache diff ")[0] for note in run.report().notes])
     assert notes == [
         [],
-        ["paid mostly for 3 worker calls: `system` differs"],
+        ["main cause of paying: 3 worker calls: `system` differs"],
         [],
-        ["paid mostly for 2 calls that the run before did not make"],
+        ["main cause of paying: 2 calls that the run before did not make"],
     ]
 
 

@@ -94,7 +94,10 @@ def verdicts_between(before: str, after: str) -> tuple[Difference, ...] | None:
     was, now = (text.rpartition("\n")[2].strip() for text in texts)
     if was == now or max(len(was), len(now)) > _LONGEST_VERDICT:
         return ()
-    return (describe(Change(("answer" if (was, now) == texts else "last line",), was, now)),)
+    if (was, now) == texts:
+        return (describe(Change(("answer",), was, now)),)
+    is_verdict = was.split()[:1] == now.split()[:1] or " " not in was + now  # As in "GRADE: C".
+    return (describe(Change(("last line",), was, now)),) if is_verdict else ()
 
 
 def _as_object(text: str) -> dict[str, Any] | None:

@@ -2,8 +2,10 @@
 
 from array import array
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 from lmcache.cache.explain.diff import shared_start
 from lmcache.cache.keys.canonical import canonical
@@ -11,20 +13,31 @@ from lmcache.cache.keys.record import Record, fields_of, turns_field
 from lmcache.support import jsontext
 from lmcache.wire.marks import unmarked
 
-_WINDOW = 1500
+_WINDOW = 1000
 _AS_SPACES = bytes.maketrans(b'\\".,:;?!{}[]()' + bytes(range(0x80, 0xC0, 8)), b" " * 22)
 _JSON_WORDS = {b"role", b"user", b"content", b"type", b"text", b"parts"}
 _SYSTEM_ROLES = ("system", "developer")
 
 
-class Gist(NamedTuple):
-    """The hashes of a request's options, its system turns, its other turns and their words."""
+@dataclass
+class Gist:
+    """The hashes of a request's options, its system turns, and its other turns.
+
+    `excerpt` has the two ends of the first of those and of the last.
+    """
 
     options: dict[str, int]
     system: tuple[int, ...]
     turns: tuple[int, ...]
-    words: Sequence[int]
+    excerpt: bytes
     sample: int
+
+    @cached_property
+    def words(self) -> Sequence[int]:
+        """The hashes of each word of the excerpt, and of each two in a row."""
+        text, self.excerpt = self.excerpt.translate(_AS_SPACES), b""
+        words = [word for word in text.split() if word not in _JSON_WORDS]
+        return array("q", {*map(hash, words), *map(hash, pairwise(words)), len(self.turns)})
 
 
 def is_system(turn: Any) -> bool:
@@ -51,19 +64,16 @@ def gist_of(request: Record, endpoint: str, namespace: str) -> Gist:
         options,
         tuple(hash(jsontext.dump(turn)) for turn in turns if is_system(turn)),
         tuple(map(hash, spoken)),
-        _words(spoken),
+        _excerpt(spoken),
         request.get("sample", 0),
     )
 
 
-def _words(turns: list[bytes]) -> Sequence[int]:
-    """Each word and each two in a row, near the ends of the first turn and of the last."""
-    text = b" ".join(
+def _excerpt(turns: list[bytes]) -> bytes:
+    return b" ".join(
         turn if len(turn) <= 2 * _WINDOW else turn[:_WINDOW] + turn[-_WINDOW:]
         for turn in turns[:1] + turns[1:][-1:]
     )
-    words = [word for word in text.translate(_AS_SPACES).split() if word not in _JSON_WORDS]
-    return array("q", {*map(hash, words), *map(hash, pairwise(words)), len(turns)})
 
 
 def difference_between(before: Gist, after: Gist) -> tuple[object, ...]:

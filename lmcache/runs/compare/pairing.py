@@ -1,7 +1,7 @@
 """Which call of one run is which call of another: by label, then key, then nearest request."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -39,20 +39,46 @@ _IDENTITIES: tuple[Callable[[RecordedCall], Hashable], ...] = (
 )
 
 
-def pair_by_key(before: Calls, after: Calls) -> tuple[list[Pair], list[Group]]:
-    """The calls that made the same request, and the groups in which the rest are to be compared."""
-    pairs: list[Pair] = []
-    rest = Group(before, after)
+def pair_by_key(before: Calls, after: Calls) -> tuple[list[Pair], list[Pair], list[Group]]:
+    """Pairs of the same request, pairs that are alone under one label, and groups of the rest."""
+    keyed: list[Pair] = []
+    shared = _requests_in(before) & _requests_in(after)
+    rest = Group(_asking(before, shared), _asking(after, shared))
     for identity in _IDENTITIES:
-        rest = pair_equal(rest, identity, pairs)
+        rest = pair_equal(rest, identity, keyed)
+    rest = _without(Group(before, after), keyed)
+
+    old, new = (_alone_under_their_labels(side) for side in (rest.before, rest.after))
+    alone = [(old[name], call) for name, call in new.items() if name in old]
+    del old, new
+    rest = _without(rest, alone)
     labelled = _grouped(rest, lambda call: call.label is not None and (call.label, call.role))
     labelled.pop(False, None)
     groups = [Group(*sides, has_label=True) for sides in labelled.values() if all(sides)]
-    taken = {id(call) for group in groups for call in chain(group.before, group.after)}
-    rest = _without(rest, taken)
-    rest = pair_equal(rest, lambda call: call.key, pairs)
-    rest = pair_equal(rest, _series, pairs)
-    return pairs, groups + [Group(*sides) for sides in _grouped(rest, lambda c: c.role).values()]
+    rest = _without(rest, (side for group in groups for side in (group.before, group.after)))
+    if shared:
+        rest = pair_equal(pair_equal(rest, lambda call: call.key, keyed), _series, keyed)
+    groups += [Group(*sides) for sides in _grouped(rest, lambda call: call.role).values()]
+    return keyed, alone, groups
+
+
+def _requests_in(calls: Calls) -> set[str | None]:
+    return {call.key for call in calls} | {call.series for call in calls if call.series}
+
+
+def _asking(calls: Calls, requests: set[str | None]) -> Calls:
+    return [call for call in calls if call.key in requests or _series(call) in requests]
+
+
+def _alone_under_their_labels(calls: Calls) -> dict[Hashable, RecordedCall]:
+    found: dict[Hashable, RecordedCall] = {}
+    shared = set()
+    for call in calls:
+        if call.label is not None and found.setdefault((call.label, call.role), call) is not call:
+            shared.add((call.label, call.role))
+    for name in shared:
+        del found[name]
+    return found
 
 
 def _grouped(
@@ -66,11 +92,11 @@ def _grouped(
     return groups
 
 
-def _without(group: Group, taken: set[int]) -> Group:
-    before, after = (
-        [c for c in side if id(c) not in taken] for side in (group.before, group.after)
-    )
-    return Group(before, after, group.has_label)
+def _without(group: Group, paired: Iterable[Calls]) -> Group:
+    if not (taken := set(map(id, chain.from_iterable(paired)))):
+        return group
+    before = [call for call in group.before if id(call) not in taken]
+    return Group(before, [call for call in group.after if id(call) not in taken], group.has_label)
 
 
 def pair_equal(
@@ -101,29 +127,35 @@ def may_pair(group: Group) -> bool:
     return bool(group.before and group.after) and (group.has_label or has_unlabelled)
 
 
-def pair_by_request(group: Group, gists: Mapping[str, Gist], pairs: list[Pair]) -> Group:
+def pair_by_request(group: Group, gists: Mapping[str, Gist | None], pairs: list[Pair]) -> Group:
     """Adds the calls whose requests are nearest to `pairs`, and returns the others."""
+    if any(call.key in gists for call in group.after):
+        group = _pair_nearest(group, gists, pairs)
+    if group.has_label:  # The label is evidence enough, where there are no requests to go by.
+        group = pair_equal(group, lambda call: (call.said,), pairs)
+        group = pair_equal(group, lambda call: True, pairs)
+    return group
 
+
+def _pair_nearest(group: Group, gists: Mapping[str, Gist | None], pairs: list[Pair]) -> Group:
     def gist_of(call: RecordedCall) -> Gist | None:
         return gists.get(call.key or "")
 
-    if len(group.before) > 1 or len(group.after) > 1:
-        group = pair_equal(group, lambda c: (g := gist_of(c)) and (g.turns, g.sample), pairs)
-        group = pair_equal(group, lambda c: (g := gist_of(c)) and (g.turns,), pairs)
-    elif group.has_label:
-        return pair_equal(group, lambda call: True, pairs)
+    group = pair_equal(group, lambda c: (g := gist_of(c)) and (g.turns, g.sample), pairs)
+    group = pair_equal(group, lambda c: (g := gist_of(c)) and (g.turns,), pairs)
     before, after = (
         [(call, gist) for call in side if (gist := gist_of(call))]
         for side in (group.before, group.after)
     )
     taken: set[int] = set()
+    known = len(pairs)
     for likeness, *_, old, new in sorted(_candidates(before, after), reverse=True):
         pair = before[old][0], after[new][0]
         is_near = likeness >= _LEAST_LIKENESS and None in (pair[0].label, pair[1].label)
         if (is_near or group.has_label) and taken.isdisjoint(map(id, pair)):
             taken.update(map(id, pair))
             pairs.append(pair)
-    return _without(group, taken)
+    return _without(group, pairs[known:])
 
 
 def _candidates(

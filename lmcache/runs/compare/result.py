@@ -1,7 +1,7 @@
 """What changed between two runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from lmcache.cache.explain.diff_text import Difference
@@ -40,7 +40,7 @@ class Cause:
     role: str | None
     what: str
     example: Difference | None
-    pairs: Sequence[CallPair]
+    pairs: Sequence[CallPair] = field(repr=False)
     follows: str | None = None
     suggestion: str | None = None
 
@@ -67,8 +67,8 @@ class RunDiff:
     another_answer: int
     asked_otherwise: int
     uncompared: int
-    added: Sequence[RecordedCall]
-    dropped: Sequence[RecordedCall]
+    added: Sequence[RecordedCall] = field(repr=False)
+    dropped: Sequence[RecordedCall] = field(repr=False)
     causes: Sequence[Cause]
-    changed_answers: Sequence[CallPair]
+    changed_answers: Sequence[CallPair] = field(repr=False)
     is_complete: bool
