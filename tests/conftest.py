@@ -1,5 +1,7 @@
+import gc
 import itertools
 import os
+import signal
 from importlib.util import find_spec
 
 import pytest
@@ -9,6 +11,7 @@ from lmcache import InMemoryLmCache, open_store
 from lmcache.cache.engine import unwritten
 from lmcache.cache.engine.samples import collapses
 from tests.redis_server import RedisServer, server_program
+from tests.warm import warm_servers
 
 settings.register_profile(
     "seeded",
@@ -21,6 +24,27 @@ settings.load_profile("seeded")
 
 DURABLE_STORES = ["sqlite", "json", "redis"]
 _prefixes = itertools.count()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main():
+    # Under nohup or in the background, every child would inherit an ignored signal.
+    for number in (signal.SIGINT, getattr(signal, "SIGHUP", signal.SIGINT)):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+    with warm_servers():
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported stays to the end, so the garbage collector need not search it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

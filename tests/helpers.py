@@ -1,11 +1,11 @@
 import itertools
 import subprocess
-import sys
 import textwrap
 from pathlib import Path
 
 from lmcache import Cost, LmCacheEntry, LmCacheKey, LmRequest, LmResponse, Message
 from lmcache.testing import ScriptedLm
+from tests.warm import WARM_PYTHON
 
 REPO = Path(__file__).parent.parent
 PATIENCE = 60  # Seconds after which a wait fails its test. No passing test waits this long.
@@ -39,7 +39,7 @@ async def keys_of(store):
     return [key async for key in store.keys()]  # noqa: SIM118
 
 
-def python_command(code, *arguments, first=""):
+def python_command(code, *arguments, first="", python=WARM_PYTHON):
     """Runs `code` in a new process, in which `lmcache`'s names and these helpers are imported."""
     opening = (
         f"{first}\n"
@@ -48,12 +48,12 @@ def python_command(code, *arguments, first=""):
         "from lmcache.testing import ScriptedLm\n"
         "from tests.helpers import *\n"
     )
-    return [sys.executable, "-c", opening + textwrap.dedent(code), *map(str, arguments)]
+    return [*python, "-c", opening + textwrap.dedent(code), *map(str, arguments)]
 
 
-def run_python(code, *arguments, first="", **options):
+def run_python(code, *arguments, first="", python=WARM_PYTHON, **options):
     """What the process printed. It must exit cleanly, by itself."""
-    command = python_command(code, *arguments, first=first)
+    command = python_command(code, *arguments, first=first, python=python)
     done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()

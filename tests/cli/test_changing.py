@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 from contextlib import suppress
 from datetime import timedelta
 
@@ -13,8 +12,9 @@ from lmcache.support import units
 from tests.cli.commands import fill, prompts_at
 from tests.helpers import PATIENCE, ask, counting_lm, python_command
 from tests.manage.helpers import aged, damage
+from tests.warm import WARM_PYTHON
 
-LMCACHE = [sys.executable, "-m", "lmcache"]
+LMCACHE = [*WARM_PYTHON, "-m", "lmcache"]
 PAID = Cost(llm_calls=1, input_tokens=1000, output_tokens=200, seconds=45, usd="0.75")
 
 

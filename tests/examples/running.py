@@ -1,15 +1,16 @@
-"""The examples as real processes, and a model on the loopback interface for them to call."""
+"""The examples as processes, and a model on the loopback interface for them to call."""
 
 import re
 import subprocess
-import sys
 
 from tests.helpers import PATIENCE, REPO
 from tests.loopback import Reply, wire_json
+from tests.warm import WARM_PYTHON, WARM_PYTHON_WITH_SDKS
 
 
 def command(example, *arguments):
-    return [sys.executable, str(REPO / "examples" / example), *map(str, arguments)]
+    python = WARM_PYTHON_WITH_SDKS if "--base-url" in arguments else WARM_PYTHON
+    return [*python, str(REPO / "examples" / example), *map(str, arguments)]
 
 
 def run(example, *arguments, status=0):

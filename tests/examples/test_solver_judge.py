@@ -96,8 +96,6 @@ def test_after_ctrl_c_only_what_had_not_been_sent_is_paid_for(server):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        # A shell's background job inherits a SIGINT that is ignored.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         # Once each role has four calls waiting, the calls before them have been stored.
         is_stuck = server.wait_for_requests(6 + 2 + 4 + 4)

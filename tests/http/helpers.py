@@ -1,6 +1,5 @@
 import json
 import subprocess
-import sys
 from contextlib import contextmanager
 
 import httpx2
@@ -11,6 +10,7 @@ from lmcache.http.proxy.app import Proxy
 from lmcache.http.proxy.server import ProxyServer
 from tests.helpers import PATIENCE, keys_of
 from tests.loopback import Reply, recorded
+from tests.warm import COLD_PYTHON, WARM_PYTHON
 
 CHAT = "/v1/chat/completions"
 RESPONSES = "/v1/responses"
@@ -19,7 +19,8 @@ EMBEDDINGS = "/v1/embeddings"
 GEMINI = "/v1beta/models/gemini-2.5-flash:generateContent"
 GEMINI_STREAM = "/v1beta/models/gemini-2.5-flash:streamGenerateContent?alt=sse"
 
-LMCACHE = [sys.executable, "-m", "lmcache"]
+LMCACHE = [*WARM_PYTHON, "-m", "lmcache"]
+COLD_LMCACHE = [*COLD_PYTHON, "-m", "lmcache"]  # It is the very process that the test started.
 
 TURNS = [{"role": "user", "content": "Hi"}]
 CONTENTS = {"contents": [{"role": "user", "parts": [{"text": "Hi"}]}]}

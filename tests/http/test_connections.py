@@ -11,6 +11,7 @@ from lmcache.http import CachingTransport
 from tests.helpers import run_python
 from tests.http.helpers import CHAT, any_api, chat, chat_reply, client_of, status, text_of
 from tests.loopback import Loopback, Reply, wire_events
+from tests.warm import COLD_PYTHON
 
 
 def test_an_upstream_that_is_slow_cut_off_or_down_raises_as_it_would_uncached(server):
@@ -98,7 +99,8 @@ def test_a_missing_extra_is_named():
             from lmcache.http import CachingTransport
         except ImportError as error:
             print(error)
-        """
+        """,
+        python=COLD_PYTHON,
     )
     assert "'proxy' extra" in printed
 

@@ -11,7 +11,7 @@ import textwrap
 import pytest
 
 from tests.helpers import PATIENCE, stored_bytes
-from tests.http.helpers import CHAT, LMCACHE, MESSAGES, chat_reply, lmcache
+from tests.http.helpers import CHAT, COLD_LMCACHE, MESSAGES, chat_reply, lmcache
 from tests.loopback import Loopback
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -140,15 +140,11 @@ def test_a_signal_is_passed_on_and_the_proxy_outlasts_the_command(name, is_handl
         sys.stdin.read()
     """
 
-    def as_from_a_plain_shell():  # The tests may be in the background, or under nohup.
-        signal.signal(number, signal.SIG_DFL)
-
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with subprocess.Popen(
-        [*LMCACHE, "run", *program(code)],
+        [*COLD_LMCACHE, "run", *program(code)],
         text=True,
         start_new_session=True,
-        preexec_fn=as_from_a_plain_shell,
         **pipes,
     ) as process:
         assert process.stdout.readline() == "1\n"

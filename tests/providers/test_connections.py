@@ -3,7 +3,6 @@
 import asyncio
 import os
 import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
@@ -14,6 +13,7 @@ from lmcache.providers import exchange
 from tests.loopback import PATIENCE, Reply, recorded
 from tests.providers.exchanges import text_body, text_events
 from tests.providers.helpers import adapter, ask, call, sdk_client
+from tests.warm import COLD_PYTHON, WARM_PYTHON_WITH_SDKS
 
 
 async def hung_up(server):
@@ -61,15 +61,16 @@ def test_threads_with_their_own_loops_share_an_adapter(server, api):
     assert all_in_flight and server.wait_for_hang_up()
 
 
-def run_script(code, api, server):
+def run_script(code, api, server, python=WARM_PYTHON_WITH_SDKS):
     server.default = recorded
     prelude = f"""
-import asyncio, os, sys, threading
+import asyncio, os, sys, threading, warnings
+warnings.simplefilter("always", ResourceWarning)
 from tests.providers.helpers import adapter, ask
 lm = adapter({api!r}, {server.url!r})
 """
     done = subprocess.run(
-        [sys.executable, "-W", "always::ResourceWarning", "-c", prelude + code],
+        [*python, "-c", prelude + code],
         capture_output=True,
         text=True,
         timeout=4 * PATIENCE,
@@ -82,7 +83,6 @@ lm = adapter({api!r}, {server.url!r})
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
 def test_a_forked_child_opens_its_own_connection_and_spares_its_parents(server):
     code = """
-import warnings
 warnings.filterwarnings("ignore", "This process .* is multi-threaded")
 
 async def child():
@@ -121,7 +121,7 @@ async def main():
 
 asyncio.run(main())
 """
-    assert set(run_script(code, api, server)) == {"False"}
+    assert set(run_script(code, api, server, COLD_PYTHON)) == {"False"}
 
 
 @pytest.mark.parametrize("how", ["close", "forget", "cancel"])

@@ -7,6 +7,7 @@ import pytest
 from tests.helpers import run_python
 from tests.http.helpers import any_api
 from tests.loopback import Loopback
+from tests.warm import COLD_PYTHON, WARM_PYTHON_WITH_SDKS
 
 SDKS = """
     import anthropic, httpx2, openai
@@ -45,6 +46,7 @@ SDKS = """
         total = transport.report().total
         print(total.misses, total.hits, *(each.cache.status for each in results), flush=True)
 """
+PATCH = "from gevent import monkey; monkey.patch_all()"
 HOSTS = {
     "gevent": "import gevent; gevent.spawn(blocking).get()",
     "trio": "import trio; trio.run(awaiting)",
@@ -60,9 +62,12 @@ HOSTS = {
 def test_the_sdks_miss_and_hit_on_any_host(host):
     if host == "uvloop" and sys.platform == "win32":
         pytest.skip("uvloop does not run on Windows")
-    first = "from gevent import monkey; monkey.patch_all()" if host == "gevent" else ""
+    first = PATCH if host == "gevent" else ""
+    # A patch must come before the imports, and some imports fail once the main thread has ended.
+    python = WARM_PYTHON_WITH_SDKS if host in ("trio", "uvloop") else COLD_PYTHON
     with Loopback(default=any_api) as server:
-        assert run_python(f"{SDKS}\n    {HOSTS[host]}", server.url, first=first) == "4 4 miss hit"
+        said = run_python(f"{SDKS}\n    {HOSTS[host]}", server.url, first=first, python=python)
+        assert said == "4 4 miss hit"
         assert len(server.requests) == 5
 
 
@@ -73,4 +78,4 @@ def test_a_crowd_of_greenlets_pays_once_for_each_prompt():
         jobs = [gevent.spawn(lm.complete_sync, ask(str(n % 10))) for n in range(50)]
         print(len({job.get().value.text for job in jobs}), len(lm.inner.requests))
     """
-    assert run_python(code, first="from gevent import monkey; monkey.patch_all()") == "10 10"
+    assert run_python(code, first=PATCH, python=COLD_PYTHON) == "10 10"

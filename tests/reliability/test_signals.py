@@ -15,13 +15,12 @@ from tests.helpers import PATIENCE, keys_of, python_command
 from tests.http.helpers import CHAT, chat, chat_reply, text_of
 from tests.http.test_serve import serving
 from tests.loopback import Loopback
+from tests.warm import COLD_PYTHON, WARM_PYTHON_WITH_SDKS
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
 EVAL = """
-    import signal
     from lmcache.providers import OpenAiLm
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # Even under a runner that ignores it.
 
     async def main():
         role = Role(OpenAiLm(base_url=sys.argv[1], api_key="made-up"), "m", max_concurrency=4)
@@ -45,7 +44,7 @@ def server(release):
 
 @contextmanager
 def running_eval(server):
-    command = python_command(EVAL, f"{server.url}/v1")
+    command = python_command(EVAL, f"{server.url}/v1", python=WARM_PYTHON_WITH_SDKS)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert server.wait_for_requests(4)
@@ -93,7 +92,7 @@ def test_a_program_with_no_run_waits_at_its_exit_for_a_call_that_it_left(server,
         child = multiprocessing.get_context("fork").Process(target=main)
         (child.start(), child.join()) if sys.argv[2] == "child" else main()
     """
-    command = python_command(code, server.url + CHAT, where)
+    command = python_command(code, server.url + CHAT, where, python=COLD_PYTHON)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         said = process.stderr.readline()
         release.set()

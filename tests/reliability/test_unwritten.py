@@ -8,6 +8,7 @@ from lmcache import CachedLm, InMemoryLmCache, Role, Runtime, open_store
 from tests.helpers import DictStore, ask, counting_lm, keys_of, run_python
 from tests.redis_server import RedisServer, wait_until
 from tests.reliability.helpers import answers_to
+from tests.warm import COLD_PYTHON
 
 
 class Outage(DictStore):
@@ -78,7 +79,7 @@ def test_at_exit_they_are_written_or_said_to_be_lost():
             asyncio.run(CachedLm(counting_lm(), store).complete(ask()))
         back.is_down = False
     """
-    said = run_python(code).splitlines()
+    said = run_python(code, python=COLD_PYTHON).splitlines()
     assert said.count("written") == 1
     assert said[-1].startswith("1 paid answer is lost: Outage cannot be written")
 

@@ -21,6 +21,7 @@ from lmcache.providers import OpenAiLm
 from lmcache.testing import ScriptedLm
 from tests.helpers import PATIENCE, ask, counting_lm, files_under, run_python
 from tests.loopback import Loopback, recorded
+from tests.warm import COLD_PYTHON
 
 
 def solver(lm=None, *, store="memory:", **options):
@@ -219,7 +220,8 @@ async def test_a_replay_needs_no_server_key_or_sdk():
         run = Runtime({"r": Role(OpenAiLm(sys.argv[1]), "smol")}, policy="cache-only")
         print(json.dumps([run["r"].complete_sync("hi").value.text, "openai" in sys.modules]))
     """
-    assert json.loads(run_python(code, f"{server.url}/v1")) == [live.value.text, False]
+    replayed = run_python(code, f"{server.url}/v1", python=COLD_PYTHON)
+    assert json.loads(replayed) == [live.value.text, False]
 
 
 async def test_a_store_that_was_passed_in_is_used_as_it_is():

@@ -1,14 +1,12 @@
 """A user's project, whose tests run in a real pytest process."""
 
 import os
+import shlex
 import subprocess
-import sys
 import textwrap
 
-import pytest
-
 from tests.helpers import PATIENCE
-from tests.reliability.helpers import processes
+from tests.warm import WARM_PYTHON
 
 # No two live calls give one answer, and each leaves a line in the file of calls.
 OPENING = """
@@ -32,24 +30,14 @@ def say(lm_cache, prompt):
 XDIST = ("-p", "xdist", "-n", "2")
 
 
-def _run_pytest(arguments, folder, environment, output, is_fresh):
-    os.chdir(folder)
-    os.environ.clear()
-    os.environ.update(environment)
-    for stream in (1, 2):
-        os.dup2(os.open(output, os.O_WRONLY | os.O_APPEND), stream)
-    if is_fresh:
-        os.execv(sys.executable, [sys.executable, "-m", "pytest", *arguments])
-    sys.dont_write_bytecode = True
-    sys.exit(int(pytest.main(arguments)))
+def warm_workers(count):
+    """As `-n count`, with workers that start warm."""
+    return "-p", "xdist", "--dist=load", f"--tx={count}*popen//python={shlex.join(WARM_PYTHON)}"
 
 
 class Project:
-    """Its pytest is forked with lmcache loaded, which saves a second, unless it `is_fresh`."""
-
-    def __init__(self, folder, is_fresh=False):
-        self._is_fresh = is_fresh
-        self._output = folder / "output.txt"
+    def __init__(self, folder, python=WARM_PYTHON):
+        self._python = python
         self.root = folder / "project"
         self._calls = folder / "calls.txt"
         self.write("pytest.ini", "[pytest]\n")
@@ -78,19 +66,19 @@ class Project:
             "CALLS": str(self._calls),
             **variables,
         }
-        self._output.write_text("")
-        arguments = ["-q", "-p", "lmcache", "--assert=plain", *arguments]
-        process = processes.Process(
-            target=_run_pytest,
-            args=(arguments, self.root, environment, self._output, self._is_fresh),
+        done = subprocess.run(
+            [*self._python, "-B", "-m", "pytest", "-q", "-plmcache", "--assert=plain", *arguments],
+            cwd=self.root,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            timeout=2 * PATIENCE,
         )
-        process.start()
-        process.join(2 * PATIENCE)
-        process.kill()
-        output = self._output.read_text(encoding="utf-8")
-        assert process.exitcode == status, output
+        assert done.returncode == status, done.stdout
         self.calls = len(self._calls.read_text().splitlines())
-        return output
+        return done.stdout
 
     def recordings(self):
         """The content of every file in a folder of recordings."""

@@ -3,7 +3,8 @@ import re
 
 import pytest
 
-from tests.testing.project import XDIST, Project
+from tests.testing.project import Project, warm_workers
+from tests.warm import COLD_PYTHON
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ def test_the_first_run_records_beside_the_tests_and_the_second_replays(project):
 
 
 def test_a_project_that_does_not_use_it_loads_no_cache_and_sees_nothing(tmp_path):
-    project = Project(tmp_path, is_fresh=True)
+    project = Project(tmp_path, COLD_PYTHON)
     code = """
         import sys
 
@@ -154,7 +155,7 @@ _WAYS_TO_HIDE_A_MISS = """
 """
 
 
-@pytest.mark.parametrize("workers", [(), XDIST], ids=["alone", "xdist"])
+@pytest.mark.parametrize("workers", [(), warm_workers(2)], ids=["alone", "xdist"])
 def test_a_miss_fails_its_test_with_the_diff_however_it_is_hidden(project, workers):
     project.write_tests(_WAYS_TO_HIDE_A_MISS)
     project.pytest(PROMPT="Grade it.")
@@ -208,7 +209,7 @@ _CONVERSATIONS = """
 """
 
 
-@pytest.mark.parametrize("workers", [(), XDIST], ids=["alone", "xdist"])
+@pytest.mark.parametrize("workers", [(), warm_workers(2)], ids=["alone", "xdist"])
 def test_a_request_that_tests_share_is_paid_once_when_recording_or_refreshing(project, workers):
     project.write_tests(_CONVERSATIONS)
     assert "(read-write): 0 replayed, 7 recorded for $0.0700, 0 missing" in project.pytest(*workers)

@@ -5,7 +5,8 @@ import uuid
 import pytest
 
 from tests.loopback import Loopback, Reply, wire_json
-from tests.testing.project import XDIST, Project
+from tests.testing.project import Project, warm_workers
+from tests.warm import COLD_PYTHON
 
 _APP = """
     import json, os, urllib.request
@@ -110,7 +111,7 @@ def test_one_flag_records_a_suite_that_replays_alone_in_any_order_and_under_xdis
     }
     suite.pytest("tests/b/test_b.py::test_it[1]", "--lm-cache=cache-only")
     assert suite.sent == []
-    output = suite.pytest(*XDIST, "--lm-cache", "--lm-cache-prune", CI="1", REVERSED="1")
+    output = suite.pytest(*warm_workers(2), "--lm-cache", "--lm-cache-prune", CI="1", REVERSED="1")
     assert "(cache-only): 16 replayed, 0 recorded, 0 missing" in output
     assert output.count("pruned 0 unused recordings") == 4
     assert (suite.sent, suite.recordings()) == ([], recorded)
@@ -261,7 +262,7 @@ def test_a_mistake_in_a_marker_fails_that_test_alone_and_says_what_to_write(suit
 
 
 def test_without_the_extra_the_fixture_works_and_no_test_passes_for_offline(tmp_path):
-    suite = Project(tmp_path, is_fresh=True)
+    suite = Project(tmp_path, COLD_PYTHON)
     suite.write("conftest.py", "import sys; sys.modules['httpx2'] = None")
     suite.write_tests("def test_a(lm_cache): say(lm_cache, 'a')\ndef test_b(): ...")
     assert "HTTP clients were not captured, since" in suite.pytest("--lm-cache=read-write")

@@ -1,5 +1,6 @@
 from tests.loopback import Loopback, recorded
 from tests.testing.project import Project
+from tests.warm import COLD_PYTHON, WARM_PYTHON_WITH_SDKS
 
 _THE_SDKS = """
     import anthropic, contextlib, openai
@@ -30,7 +31,7 @@ def said(output):
 
 
 def test_the_sdks_record_replay_with_no_server_or_key_and_fail_on_a_miss(tmp_path):
-    project = Project(tmp_path)
+    project = Project(tmp_path, WARM_PYTHON_WITH_SDKS)
     project.write_tests(_THE_SDKS)
     with Loopback(default=recorded) as server:
         first = project.pytest("-s", URL=server.url, KEY="sk-marker", PROMPT="Hello.")
@@ -70,7 +71,7 @@ def test_clients_that_are_never_closed_leave_no_socket_to_warn_about(tmp_path):
 
 
 def test_a_client_without_its_extra_names_it(tmp_path):
-    project = Project(tmp_path, is_fresh=True)
+    project = Project(tmp_path, COLD_PYTHON)
     project.write("conftest.py", "import sys; sys.modules['httpx2'] = None")
     project.write_tests("def test_it(lm_cache): lm_cache.http_client()")
     assert "needs the 'proxy' extra" in project.pytest(status=1)

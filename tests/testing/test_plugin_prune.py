@@ -2,10 +2,10 @@ import shutil
 
 import pytest
 
-from tests.testing.project import XDIST, Project
+from tests.testing.project import XDIST, Project, warm_workers
 
 PRUNE = "--lm-cache-prune"
-ONE_WORKER = (*XDIST[:-1], "1")  # Enough to part the tests from the process that prunes.
+ONE_WORKER = warm_workers(1)  # Enough to part the tests from the process that prunes.
 
 
 @pytest.fixture(scope="module")

@@ -28,6 +28,7 @@ from lmcache import (
 from lmcache.lm.value import Value, defaults_of
 from tests import strategies
 from tests.helpers import REPO, ask, run_python
+from tests.warm import COLD_PYTHON
 
 GOLDEN = json.loads((REPO / "specs" / "golden-keys.json").read_text(encoding="utf-8"))
 
@@ -312,7 +313,8 @@ def test_a_subclass_cannot_hide_an_option_behind_its_own_default():
 def test_keys_are_the_same_in_every_process():
     request = 'ask(provider_hints={"extra": dict.fromkeys({*"abcdef"})})'
     code = f'print(LmCacheKey.for_request("f", {request}))'
-    keys = {run_python(code, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in ("1", "2")}
+    seeded = [os.environ | {"PYTHONHASHSEED": seed} for seed in ("1", "2")]
+    keys = {run_python(code, python=COLD_PYTHON, env=each) for each in seeded}
     assert keys == {key(extra(**dict.fromkeys("abcdef")))}
 
 

@@ -15,7 +15,7 @@ from lmcache.http import capture
 from tests.helpers import PATIENCE, keys_of
 from tests.http.capturing.clients import AWAITING, body_for, post
 from tests.http.capturing.running import hooked, javascript, python, serving
-from tests.http.helpers import CHAT, LMCACHE, chat_reply
+from tests.http.helpers import CHAT, COLD_LMCACHE, chat_reply
 from tests.loopback import Reply, wire_events
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -65,11 +65,8 @@ def program(request, server, monkeypatch):
 
 @contextmanager
 def started(command, **options):
-    def as_from_a_plain_shell():  # The tests may be in the background, or under nohup.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    options |= {"start_new_session": True, "preexec_fn": as_from_a_plain_shell, "text": True}
+    options |= {"start_new_session": True, "text": True}
     with subprocess.Popen(command, **pipes, **options) as process:
         try:
             yield process
@@ -117,7 +114,7 @@ def test_a_first_signal_waits_for_the_calls_that_were_sent(
     program, name, to_all, server, answering
 ):
     number = getattr(signal, name)
-    with started([*LMCACHE, "run", "--store", "cache.sqlite", *program]) as process:
+    with started([*COLD_LMCACHE, "run", "--store", "cache.sqlite", *program]) as process:
         assert server.wait_for_requests(3)
         (os.killpg if to_all else os.kill)(process.pid, number)
         assert says_that_it_waits(process)
@@ -129,7 +126,7 @@ def test_a_first_signal_waits_for_the_calls_that_were_sent(
 @posix_only
 @pytest.mark.parametrize("program", ["threads"], indirect=True)
 def test_a_second_signal_stops_at_once(program, server, answering):
-    with started([*LMCACHE, "run", *program]) as process:
+    with started([*COLD_LMCACHE, "run", *program]) as process:
         assert server.wait_for_requests(3)
         process.terminate()
         assert says_that_it_waits(process)

@@ -9,6 +9,7 @@ import pytest
 from lmcache import CachedLm, LmCacheError, LmRequest, Message, SqliteLmCache, Tool
 from lmcache.testing import ScriptedLm
 from tests.helpers import ask, counting_lm, entry_for, files_under, run_python
+from tests.warm import COLD_PYTHON
 
 FILE = "cache.sqlite"
 
@@ -69,7 +70,7 @@ def test_after_an_exit_without_closing_the_one_file_holds_everything():
         lm = CachedLm(counting_lm(), SqliteLmCache(sys.argv[1]))
         print(*(lm.complete_sync(ask(str(n))).cache.status for n in (1, 2, 1)))
     """
-    assert run_python(code, FILE) == "miss miss hit"
+    assert run_python(code, FILE, python=COLD_PYTHON) == "miss miss hit"
     shutil.copy(FILE, "copy.sqlite")
     assert run_python(code, "copy.sqlite") == "hit hit hit"
 
