@@ -132,6 +132,9 @@ class ActiveRun:
                 if earlier := await backend_of(event.store).lookup(event.key):
                     self.recorder.keeper.keep(earlier)
 
+    def made(self, event: CallEvent) -> None:
+        """The record has the order, and so the entries need not."""
+
     def turn(self, event: CallEvent, hit: LmCacheEntry | None) -> Awaitable[None] | None:
         if type(arrival := event.arrival) is not Arrival or event.is_nested:
             return None

@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lmcache import CachedLm, CacheMissError, InMemoryLmCache, LmProviderError, Message, scope
+from lmcache.cache.engine import age_order
 from lmcache.runs.folder import find_run
 from lmcache.runs.following import follower, order, spacing
 from lmcache.testing import ScriptedLm
-from tests.helpers import PATIENCE, ask, counting_lm
+from tests.helpers import PATIENCE, DictStore, ask, counting_lm
 from tests.runs.workers import (
     SHARED,
     as_tasks,
@@ -192,3 +193,22 @@ def test_a_rerun_that_was_cut_short_is_not_the_one_that_is_followed(unhurried):
     record = find_run("last").path
     record.write_bytes(b"".join(record.read_bytes().splitlines(keepends=True)[:3]))
     assert outcome(as_they_complete, lm) == first and not lm.requests
+
+
+async def test_a_bare_cache_gives_live_answers_in_the_order_of_their_entries(monkeypatch):
+    monkeypatch.setattr(age_order, "_LONGEST_HOLD_SECONDS", PATIENCE)
+    second_is_written, got = asyncio.Event(), []
+
+    class Overtaken(DictStore):
+        async def put(self, key, entry):
+            if entry.response.text == "answer 1":
+                await second_is_written.wait()
+                await asyncio.sleep(0.02)
+            second_is_written.set()
+
+    async def work(prompt):
+        got.append((await cache.complete(ask(prompt))).value.text)
+
+    cache = CachedLm(counting_lm(), Overtaken(), repeats="distinct")
+    await asyncio.gather(work("A"), work("B"))
+    assert got == ["answer 1", "answer 2"]

@@ -1,4 +1,4 @@
-"""The order of calls where there is no record to follow: hits go out as their entries were made.
+"""The order of calls where there is no record to follow: answers go out as their entries were made.
 
 Workers then reach a request that they share in the order in which they did when it was paid for.
 """
@@ -10,6 +10,7 @@ import threading
 import time
 import weakref
 from collections.abc import Awaitable, Iterable
+from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import replace
 from datetime import datetime
@@ -18,7 +19,7 @@ from lmcache.cache.engine.events import CallEvent
 from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.report import Report
 from lmcache.support.process import LOCK
-from lmcache.support.waiting import host
+from lmcache.support.waiting import host, promise, resolved, wait
 
 _QUIET_TURNS = 8
 _READ_SECONDS = 0.001
@@ -40,6 +41,9 @@ class AgeOrder:
         self._queues = weakref.WeakKeyDictionary()
         self._last_asker: dict[str, tuple[object, datetime | None]] = {}
         self._threads: set[int] = set()
+        # For each live answer that has not gone: when the one before it has, and when it has.
+        self._in_line: dict[int, tuple[Future[None], Future[None]]] = {}
+        self._last_in_line: Future[None] = resolved(None)
 
     def preferred(self, event: CallEvent, series: str) -> Iterable[int]:
         return ()
@@ -66,8 +70,21 @@ class AgeOrder:
     async def going_live(self, event: CallEvent, replaces: bool) -> None:
         self._reading.discard(id(event))
 
+    def made(self, event: CallEvent) -> None:
+        with LOCK:
+            if not event.is_nested and id(event) not in self._in_line:
+                ahead, self._last_in_line = self._last_in_line, promise()
+                self._in_line[id(event)] = ahead, self._last_in_line
+
+    async def _after_older_answers(self, event: CallEvent, ahead: Future[None]) -> None:
+        """Writes end in any order."""
+        await wait(ahead, _LONGEST_HOLD_SECONDS)
+        self.ended(event)
+
     def ended(self, event: CallEvent) -> None:
         self._reading.discard(id(event))
+        if self._in_line and (place := self._in_line.pop(id(event), None)):
+            place[1].set_result(None)
 
     def annotated(self, report: Report) -> Report:
         remedy = (
@@ -78,6 +95,8 @@ class AgeOrder:
 
     def turn(self, event: CallEvent, hit: LmCacheEntry | None) -> Awaitable[None] | None:
         self._reading.discard(id(event))
+        if hit is None and (place := self._in_line.get(id(event))):
+            return self._after_older_answers(event, place[0])
         if hit is None or event.is_nested or host() != "asyncio":
             return None
         loop = asyncio.get_running_loop()

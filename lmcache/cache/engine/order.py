@@ -43,6 +43,9 @@ class CallOrder(Protocol):
     async def going_live(self, event: CallEvent, replaces: bool) -> None:
         """No stored answer will do. One that is there is about to go, if it `replaces`."""
 
+    def made(self, event: CallEvent) -> None:
+        """The call's entry has just been made, and is yet to be written."""
+
     def turn(self, event: CallEvent, hit: LmCacheEntry | None) -> Awaitable[None] | None:
         """What to wait for before the caller gets its result. `hit` is None if that is live."""
 

@@ -51,6 +51,8 @@ async def store(call: Call, reply: Reply, bill: Paid) -> Answer | None:
             event.refused = _entry(call, event.key, answer, reply, bill)
         return answer
     event.entry = entry = _entry(call, event.key, answer, reply, bill)
+    if order := call.engine.order:
+        order.made(event)
     try:
         event.entry = await _write(call, event.key, entry)
     except UncacheableError as limit:
