@@ -159,6 +159,9 @@ def test_two_runs_are_picked_compared_and_read_by_keyboard_and_back_returns(page
 
 def test_a_call_reads_as_a_conversation_and_a_miss_offers_its_mask(page):
     follow(page, "run-name")
+    follow(page, "Compare with the run before")
+    assert texts(page, ".mask pre") == ['masks = ["uuid"]']
+    page.go_back()
     follow(page, "Call 1")
     assert texts(page, ".mask pre") == ['masks = ["uuid"]']
     follow(page, "Next call")
