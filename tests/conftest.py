@@ -36,6 +36,12 @@ def pytest_cmdline_main():
         return (yield)
 
 
+def pytest_xdist_auto_num_workers(config):
+    """The whole suite runs in parallel. A part of it would only wait for the workers to start."""
+    is_whole = config.args_source is not pytest.Config.ArgsSource.ARGS
+    return min((os.cpu_count() or 1) + 1, 8) if is_whole else 0
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
     """What is imported stays to the end, so the garbage collector need not search it."""

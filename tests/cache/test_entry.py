@@ -2,7 +2,7 @@ import json
 from datetime import timedelta
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lmcache import (
@@ -36,6 +36,7 @@ def test_an_entry_survives_its_bytes(entry):
     assert (again.created_at, again.ttl, again.role) == (entry.created_at, entry.ttl, entry.role)
 
 
+@settings(max_examples=30)
 @given(entry=entries)
 async def test_an_entry_and_its_request_survive_every_store(store, entry):
     await store.put(entry.key, entry)

@@ -3,6 +3,7 @@ import subprocess
 from contextlib import contextmanager
 
 import httpx2
+import pytest
 
 from lmcache import InMemoryLmCache
 from lmcache.http import CachingTransport
@@ -85,6 +86,18 @@ def proxied_client_of(server, store=None, policy=None, *, proxy_options=None, **
     ):
         client.cache = transport
         yield client
+
+
+def time_out_once_forwarded(client, server, body):
+    """A proxy's client gives up on a call, but not before the upstream has it."""
+
+    def wait_before_reading(event, _):
+        if event == "http11.receive_response_headers.started":
+            assert server.wait_for_requests(1)
+
+    hasty = httpx2.Timeout(PATIENCE, read=0.05)
+    with pytest.raises(httpx2.ReadTimeout):
+        client.post(CHAT, json=body, timeout=hasty, extensions={"trace": wait_before_reading})
 
 
 def status(response):

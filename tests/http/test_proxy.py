@@ -6,7 +6,6 @@ import socket
 import threading
 from types import SimpleNamespace
 
-import httpx2
 import pytest
 
 from lmcache.http.proxy.upstreams import parse_upstreams
@@ -19,6 +18,7 @@ from tests.http.helpers import (
     client_of,
     proxied_client_of,
     status,
+    time_out_once_forwarded,
 )
 from tests.loopback import Loopback, Reply, wire_reply
 
@@ -141,9 +141,8 @@ def test_a_client_that_gives_up_on_a_stream_ends_the_upstream_call_and_frees_its
     server.script(Reply.sse(hold=threading.Event()), wire_reply("chat_stream"))
     body = chat(stream=True)
     with proxied_client_of(server, repeats="distinct") as client:
-        with pytest.raises(httpx2.ReadTimeout):
-            client.post(CHAT, json=body, timeout=0.2)
-        assert server.wait_for_requests(1) and server.wait_for_hang_up()
+        time_out_once_forwarded(client, server, body)
+        assert server.wait_for_hang_up()
         retried = client.post(CHAT, json=body)
         first_sample = client.post(CHAT, json=body, headers={"x-lmcache-sample": "0"})
     assert (status(first_sample), first_sample.text) == ("hit", retried.text)

@@ -1,6 +1,6 @@
 """Recordings whose prompts have paths that differ on every machine."""
 
-from tests.testing.project import XDIST, Project
+from tests.testing.project import Project, warm_workers
 
 _TESTS = """
     import json, pathlib
@@ -32,6 +32,6 @@ def test_a_suite_recorded_in_one_clone_replays_in_another_under_xdist(tmp_path):
 
     second.root = second.root.with_name("clone")
     first.git("clone", ".", str(second.root))
-    output = second.pytest(*XDIST, CI="1")
+    output = second.pytest(*warm_workers(2), CI="1")
     assert "4 replayed, 0 recorded, 0 missing" in output
     assert (second.calls, second.git("status", "--porcelain")) == (0, "")
