@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from uuid import uuid4
 
 import pytest
 from pydantic import BaseModel
@@ -23,7 +22,9 @@ from lmcache import (
 from lmcache.testing import ScriptedLm
 from tests.helpers import DictStore, ask, counting_lm, keys_of, stored_bytes
 
-A, B, C = (str(uuid4()) for _ in range(3))
+A = "f76b59cc-0c72-4122-9af4-f4eb74e9d8b1"
+B = "50ef6520-0623-416e-afc0-730ec469c187"
+C = "8d2f8c4b-6a0f-4a02-9b7f-e4d270e26702"
 
 
 def echoing(form=str):
