@@ -6,10 +6,12 @@ import tempfile
 from collections.abc import Iterable
 
 from lmcache.cache.masks.mask import DISTINCTIVE, Mask, Span
-from lmcache.cache.masks.search import Needles, before, stands_alone
+from lmcache.cache.masks.search import Needles, before, is_in_word, stands_alone
 from lmcache.cache.masks.uuids import UUID
 
 _NAME = r"\.?\w++(?:[.+-]++\w++)*+"
+# Not the random letters with which mktemp ends a folder's name, nor a process id.
+_EXTENSION = r"(?:[A-Za-z][A-Za-z0-9]{0,4}|(?<!tmp\.)[a-z]{5,12}+\d?|7z)(?:\.\d{1,2})?"
 _POSIX_ROOTS = r"private/(?:var/)?tmp|var/tmp|tmp|(?:private/)?var/folders/[\w+-]{2}/[\w+-]{1,64}/T"
 _BACKSLASH = r"(?:\\\\?|/)"  # As it is, as JSON spells it, or as some programs turn it.
 _WINDOWS_ROOT = r'[A-Za-z]:/Users/[^\x2f\\"\n]{1,64}/AppData/Local/Temp'.replace("/", _BACKSLASH)
@@ -36,7 +38,7 @@ def _is_whole_path(text: str, start: int, end: int) -> bool:
     if text[start - 1 : start] in _OPENS_A_PATH and not text[end : end + 1].isalnum():
         return True
     left = before(text, start)
-    is_inside = left in _ENDS_A_PATH or (left.isalnum() and left.isascii())
+    is_inside = left in _ENDS_A_PATH or is_in_word(left)
     return not is_inside and stands_alone(text, start, end)
 
 
@@ -77,7 +79,7 @@ class TmpMask(_FolderMask):
         self._posix = _in_roots(f"/(?:{'|'.join([*posix, _POSIX_ROOTS])})", "/")
         self._windows = _in_roots(f"(?:{'|'.join([*windows, _WINDOWS_ROOT])})", _BACKSLASH)
         self._windows_hint = ":" if windows else "AppData"
-        self._file = re.compile(r"(?:(tmp\w{8})|.*)\.[A-Za-z][A-Za-z0-9]{0,4}").fullmatch
+        self._file = re.compile(rf"(?:(tmp\w{{8}})|.*)\.{_EXTENSION}").fullmatch
         self._is_made_file = re.compile(r"tmp\w{8}\.").match
 
     def find(self, text: str) -> list[Span]:
@@ -104,7 +106,9 @@ class TmpMask(_FolderMask):
         last = re.split(r"[/\\]", value)[-1]
         pieces = re.findall(rf"{UUID}|pytest-\d+|[A-Za-z0-9]+", value)
         numbered = [each for each in pieces if re.search("[0-9]", each)]
-        return [each for each in (last, *numbered) if len(each) >= DISTINCTIVE]
+        traces = [each for each in (last, *numbered) if len(each) >= DISTINCTIVE]
+        is_no_word = not (last.isalpha() or last.isdigit())  # Such as job-1, however short.
+        return [*traces, last] if is_no_word else traces
 
 
 def _in_roots(roots: str, slash: str) -> re.Pattern[str]:

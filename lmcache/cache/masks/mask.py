@@ -62,4 +62,14 @@ class PatternMask(Mask):
         return [(start, end) for start, end in spans if start < end]
 
     def is_value(self, text: str, start: int, end: int) -> bool:
-        return end - start >= DISTINCTIVE and stands_alone(text, start, end)
+        is_whole = stands_alone(text, start, end) and not _goes_on_alike(text, start, end)
+        return is_whole and end - start >= DISTINCTIVE
+
+
+def _goes_on_alike(text: str, start: int, end: int) -> bool:
+    """Whether its own punctuation joins it to more, as run-12 is in run-12-3."""
+    joints = (text[max(start - 2, 0) : start][::-1], text[end : end + 2])
+    return any(
+        joint[1:].isalnum() and joint[0] in "-._:" and joint[0] in text[start:end]
+        for joint in joints
+    )

@@ -8,7 +8,7 @@ from lmcache.cache.keys.record import DIGESTS_ONLY, Record, api_of_record, is_ht
 from lmcache.cache.masks.choice import Masks
 from lmcache.cache.masks.fields import IGNORED_BY_DEFAULT
 from lmcache.cache.masks.mask import DISTINCTIVE, Mask
-from lmcache.cache.masks.search import Needles, stands_alone
+from lmcache.cache.masks.search import Needles
 from lmcache.wire.api import Api
 from lmcache.wire.fields import Json
 from lmcache.wire.text_fields import map_texts
@@ -149,7 +149,7 @@ class _Masker:
             if found := mask.find(text):
                 spans += [(start, -end, rank) for start, end in found]
         for start, end, value in self._needles.find(text) if self._needles else ():
-            if stands_alone(text, start, end):
+            if self._masks[self._learnt[value]].is_value(text, start, end):
                 spans.append((start, -end, self._learnt[value]))
         if spans or "\0" in text:
             text = self._replaced(text, sorted(spans))

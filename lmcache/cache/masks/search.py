@@ -58,12 +58,12 @@ def before(text: str, start: int) -> str:
 def stands_alone(text: str, start: int, end: int) -> bool:
     """Whether a stretch of text is no part of a longer word or number."""
     first, last, left, right = text[start], text[end - 1], before(text, start), text[end : end + 1]
-    if (_is_in_word(first) and _is_in_word(left)) or (_is_in_word(last) and _is_in_word(right)):
+    if (is_in_word(first) and is_in_word(left)) or (is_in_word(last) and is_in_word(right)):
         return False
     is_fraction = left == "." and text[max(start - 2, 0) : start - 1].isdigit()
     has_fraction = right == "." and text[end + 1 : end + 2].isdigit()
     return not ((is_fraction or has_fraction) and text[start:end].isdigit())
 
 
-def _is_in_word(character: str) -> bool:
+def is_in_word(character: str) -> bool:
     return character.isalnum() and character < _FIRST_UNSPACED

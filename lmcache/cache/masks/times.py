@@ -13,12 +13,14 @@ _MONTHS = (
 _MON = f"(?:{'|'.join(month[:3] for month in _MONTHS)})"
 _MONTH = f"(?:{'|'.join(_MONTHS)}|Sept|{_MON})"
 _WEEKDAY = "(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)"
+_WEEKDAY_IN_FULL = "(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day"
+_ANY_WEEKDAY = f"(?:{_WEEKDAY}|{_WEEKDAY_IN_FULL})"
 _YEAR, _MM, _DD = r"(?:19|20)\d\d", r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
 _DAY = r"(?:3[01]|[12]\d|0?[1-9])"
 
 _DATE = (
     r"(?=[0-9ADFJMNOSTW])"
-    rf"(?:(?:{_WEEKDAY}|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day),? )?"
+    rf"(?:{_ANY_WEEKDAY},? )?"
     rf"(?:{_YEAR}(?:-{_MM}-|/{_MM}/){_DD}"
     rf"|{_MONTH}\.? {_DAY}(?:st|nd|rd|th)?,? {_YEAR}"
     rf"|{_DAY}(?:st|nd|rd|th)? {_MONTH},? {_YEAR}"
@@ -55,6 +57,7 @@ _TIMESTAMP = (
     r")(?!\d)"
 )
 _OLD_FILE = rf"20(?<=({_MON} [ \d]\d|[ \d]\d {_MON})  20)\d\d(?!\d)"  # ls -l, after six months.
+_NEAR = len("Wednesday, (")
 
 
 class _TimeMask(Mask):
@@ -63,17 +66,42 @@ class _TimeMask(Mask):
         goes_back = text[start].isdigit() and before(text, start).isdigit()
         return not (goes_back or (text[end - 1].isdigit() and text[end : end + 1].isdigit()))
 
+    def is_value(self, text: str, start: int, end: int) -> bool:
+        """Not beside a weekday, which would be left as it was."""
+        left, right = text[max(start - _NEAR, 0) : start], text[end : end + _NEAR]
+        has_weekday = re.search(rf"\b{_ANY_WEEKDAY}[,. (]+\Z", left) or re.match(
+            rf"[, (]+{_ANY_WEEKDAY}\b", right
+        )
+        return self.is_apart(text, start, end) and not has_weekday
+
     def traces(self, value: str) -> Iterable[str]:
         """The day and the clock, in the forms in which a model is likely to repeat them."""
-        found = re.findall(r"(?<![\d:+-])\d\d:\d\d", value)[:1]
+        found = re.findall(_WEEKDAY_IN_FULL, value)
+        for hour, minute, second in re.findall(r"(?<![\d:+-])(\d\d):(\d\d)(?::(\d\d))?", value)[:1]:
+            found += [f"{hour}:{minute}", f"{int(hour) % 12 or 12}:{minute}"]
+            found += [joint.join((hour, minute, second)) for joint in ("", "-", "_") if second]
         year = "".join(re.findall(_YEAR, value)[:1])
         for month, day in _days_in(value):
-            name = _MONTHS[month - 1]
-            for word in (name, name[:3]):
-                found += [f"{word} {day}", f"{word} {day:02}", f"{day} {word}", f"{day:02} {word}"]
-            found += [f"{year}-{month:02}-{day:02}", f"{month}/{day}/", f"{month:02}/{day:02}"]
-            found += [f"{day:02}/{month:02}/", f"{day:02}.{month:02}.", f"{month}月{day}日"]
+            found += _in_words(_MONTHS[month - 1], day) + _in_figures(year, month, day)
         return found
+
+
+def _in_words(month: str, day: int) -> list[str]:
+    ordinal = f"{day}{'th' if 4 <= day <= 20 else {1: 'st', 2: 'nd', 3: 'rd'}.get(day % 10, 'th')}"
+    names, days = (month, month[:3], f"{month[:3]}.", month[:4]), (str(day), f"{day:02}")
+    forms = [f"{name} {each}" for name in names for each in days]
+    return forms + [
+        f"{each} {name}" for name in names for each in (*days, ordinal, f"{ordinal} of")
+    ]
+
+
+def _in_figures(year: str, month: int, day: int) -> list[str]:
+    mm, dd = f"{month:02}", f"{day:02}"
+    forms = [f"{year}-{mm}-{dd}", f"{month}/{day}/", f"{mm}/{dd}", f"{dd}/{mm}/", f"{dd}.{mm}."]
+    if year:  # As in the name of a file.
+        forms += [joint.join((year, mm, dd)) for joint in ("", "_", ".")]
+        forms += [f"{dd}-{mm}-{year}", f"{mm}-{dd}-{year}"]
+    return [*forms, f"{month}月{day}日"]
 
 
 def _days_in(value: str) -> list[tuple[int, int]]:
@@ -122,4 +150,4 @@ class TimestampMask(_TimeMask):
         ]
 
     def is_value(self, text: str, start: int, end: int) -> bool:
-        return self.is_apart(text, start, end) and not self._goes_on(text, end)
+        return super().is_value(text, start, end) and not self._goes_on(text, end)

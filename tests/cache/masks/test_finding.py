@@ -41,6 +41,7 @@ CASES = {
         '"«C:\\\\Users\\\\ann\\\\AppData\\\\Local\\\\Temp\\\\tmpab12cd34»\\\\x.txt"',
         '{"cmd": "ls\\n«/tmp/work1»"} 目录«/tmp/work2»里',
         "/tmp /tmp/ /tmp/report.txt /home/ann/tmp/work ./tmp/work ~/tmp/work /tmpfs/work",
+        "/tmp/train.parquet /tmp/app.sqlite3 /tmp/app.log.1 /tmp/all.7z café/tmp/work",
     ],
     "date": [
         "Today is «2026-03-09». «2026/03/10», «03/11/2026», «12.03.2026»",

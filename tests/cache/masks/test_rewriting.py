@@ -44,6 +44,7 @@ def said(text, old, new, *masks):
         ("date", "2026-03-09", "2026-04-01", "At 2026-03-09T10:00", "At 2026-04-01T10:00"),
         ("timestamp", "Mar  9 10:00", "Apr 11 12:30", "Since Mar  9 10:00.", "Since Apr 11 12:30."),
         (CODE, "code ab12cd", "code ef34gh", "代码是ab12cd。", "代码是ef34gh。"),
+        (CODE, "code run-123", "code run-999", "run-123.txt", "run-999.txt"),
         (CODE, "code 42", "code 57", "code 42 it is", "code 57 it is"),
         (CODE, "code 123456", "code 654321", '{"n": 123456}', '{"n": 654321}'),
         ("tmp", "/tmp/w1", "/tmp/w2", r'{"c":"ls\n\/tmp\/w1"}', r'{"c":"ls\n\/tmp\/w2"}'),
@@ -59,7 +60,7 @@ def test_a_hit_has_todays_values(mask, old, new, answer, expected):
 @pytest.mark.parametrize(
     ("mask", "old", "new", "answer"),
     [
-        ("uuid", OLD, NEW, f"{OLD[:-1]}c {OLD}0 a{OLD}"),
+        ("uuid", OLD, NEW, f"{OLD[:-1]}c"),
         ("tmp", "/tmp/tmpab12cd34", "/tmp/w2", "/tmp/tmpab12cd345 /tmp/tmpab12cd3"),
         (CODE, "code ab12cd", "code ef34gh", "xab12cd ab12cde ab12c"),
         (CODE, "code 123456", "code 654321", "91234567 0.123456 123456.5"),
@@ -77,12 +78,25 @@ def test_text_that_only_resembles_an_old_value_is_not_touched(mask, old, new, an
         ("uuid", OLD, NEW, OLD.upper()),
         ("uuid", OLD, NEW, f"run {OLD[:8]}"),
         ("uuid", OLD, NEW, OLD.replace("-", "")),
+        *[("uuid", OLD, NEW, a) for a in (f"id{OLD}", f"file{OLD[:8]}", OLD[:7], OLD[-12:])],
+        ("tmp", "/tmp/job-1", "/tmp/job-2", "cd job-1"),
         ("tmp", "/tmp/tmpab12cd34", "/tmp/w2", "cd tmpab12cd34"),
         ("tmp", "/tmp/w1", "/tmp/w2", "cp -r /tmp/w1 /tmp/w1-copy"),
         ("tmp", "/tmp/w1", "/tmp/w2", "?path=%2Ftmp%2Fw1"),
         ("tmp", "/tmp/w1", "/tmp/w2", r'{"path": "\u002ftmp\u002fw1"}'),
         ("tmp", f"/tmp/run-{OLD}", f"/tmp/run-{NEW}", f"Run {OLD}"),
         ("date", "2026-03-09", "2026-04-01", "It is March 9th."),
+        *[
+            ("date", "2026-03-09", "2026-04-01", answer)
+            for answer in ("report_20260309.md", "2026_03_09", "09-03-2026", "the 9th of March")
+        ],
+        ("date", "2026-03-09", "2026-04-01", "Monday, 2026-03-09"),
+        ("date", "2026-03-09", "2026-04-01", "2026-03-09 (Monday)"),
+        ("date", "Monday, March 9, 2026", "Wednesday, April 1, 2026", "It is Monday."),
+        ("timestamp", "2026-03-09T14:30:01Z", "2026-03-09T15:00:01Z", "At 2:30 PM."),
+        ("timestamp", "2026-03-09T14:30:01Z", "2026-03-09T15:00:01Z", "20260309_143001.log"),
+        (CODE, "code run-123", "code run-999", "run-123-4"),
+        (CODE, "code 1.20.30", "code 2.00.11", "9.1.20.30"),
         ("date", "March 9, 2026", "April 1, 2026", "2026-03-09"),
         ("timestamp", "2026-03-09T10:00:01Z", "2026-03-09T11:30:01Z", "At 10:00."),
         ("timestamp", "Mar  9 10:00, Mar  9 10:00", "Mar  9 11:00, Mar  9 11:01", "Mar  9 10:00"),
@@ -142,4 +156,4 @@ def test_an_entry_keeps_only_what_its_answer_has_of_the_values():
     prompt = f"{OLD} {NEW} 00000000-0000-4000-8000-00000000000a"
     masked = mask_neutral({"messages": [{"role": "user", "content": prompt}]}, Masks(["uuid"]))
     masking = masking_of(masked, answer_of(f"{NEW} after {OLD[:8]}"))
-    assert (masking.quoted, masking.pinned) == (((1, NEW),), ((0, OLD[:8]),))
+    assert (masking.quoted, masking.pinned) == (((1, NEW),), ((0, OLD[:6]), (0, OLD[:8])))
