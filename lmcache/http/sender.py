@@ -84,6 +84,8 @@ class HttpSender:
             except BaseException:
                 await self._link.close(upstream)
                 raise
+            finally:
+                call.is_replied_to = True
         await self._close_at_its_end(next_chunk)
         return reply
 

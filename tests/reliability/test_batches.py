@@ -143,3 +143,15 @@ async def test_a_store_fault_that_is_raised_offers_no_single_vector_as_the_answe
         store.is_down = False
         await unwritten.flush(client.cache._engine.backend)
     assert len(await keys_of(store)) == 2
+
+
+async def test_two_spellings_of_one_input_do_not_wait_for_each_other(server):
+    server.script(Reply.json({"embeddings": [{"values": [1.0]}] * 2}))
+    content = {"parts": [{"text": "a"}]}
+    inputs = [{"model": "m", "content": content}, {"content": content, "model": "m"}]
+    async with async_client(server) as client, asyncio.timeout(PATIENCE):
+        path = "/v1beta/models/m:batchEmbedContents"
+        for _ in range(2):
+            reply = await client.post(path, json={"requests": inputs}, timeout=None)
+            assert len(reply.json()["embeddings"]) == 2
+    assert len(server.requests) == 1

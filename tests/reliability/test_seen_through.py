@@ -2,18 +2,32 @@
 
 import asyncio
 import threading
+import time
 from contextlib import suppress
+from types import SimpleNamespace
 
 import httpx2
 import openai
 import pytest
 
 from lmcache import Budget, CachedLm, InMemoryLmCache, Price, Role, Runtime
-from lmcache.http import CachingTransport
+from lmcache.cache.engine import relay
+from lmcache.http import CachingTransport, capture
 from lmcache.providers import OpenAiLm
+from lmcache.support.waiting import wait
 from lmcache.testing import ScriptedLm
 from tests.helpers import PATIENCE, DictStore, ask, keys_of
-from tests.http.helpers import CHAT, chat, chat_reply, client_of, proxied_client_of, status, text_of
+from tests.http.embedding import batch, embeds
+from tests.http.helpers import (
+    CHAT,
+    EMBEDDINGS,
+    chat,
+    chat_reply,
+    client_of,
+    proxied_client_of,
+    status,
+    text_of,
+)
 from tests.loopback import Loopback, Reply
 from tests.redis_server import wait_until
 
@@ -253,3 +267,93 @@ async def test_a_cache_over_a_proxy_is_not_collapsed_or_served_by_it(server):
         answers = {each.value.text for each in await lm.samples(ask(), 5)}
         answers.add((await lm.complete(ask(), "refresh")).value.text)
         assert len(answers) == 6 and await keys_of(proxy.cache.store) == []
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_stream_that_is_dropped_unclosed_at_its_finish_reason_is_stored(
+    server, release, is_async
+):
+    events = chunk("Hi"), chunk(finish="stop"), release, {"choices": [], "usage": USAGE}, "[DONE]"
+    server.script(Reply.sse(*events))
+    options, unclosed = {"base_url": f"{server.url}/v1", "api_key": "made-up"}, []
+
+    async def read_to_the_finish_reason():
+        sdk = openai.AsyncOpenAI(**options)
+        unclosed.append(stream := await sdk.chat.completions.create(**chat(), stream=True))
+        while not (await anext(stream)).choices[0].finish_reason:
+            pass
+        release.set()
+
+    with capture("memory:") as run:
+        if is_async:
+            asyncio.run(read_to_the_finish_reason())
+        else:
+            stream = openai.OpenAI(**options).chat.completions.create(**chat(), stream=True)
+            while not next(stream).choices[0].finish_reason:
+                pass
+            release.set()
+    assert len(asyncio.run(keys_of(run.store))) == 1
+    wait_until(lambda: run.report().total.spent.output_tokens == 50)
+
+
+def test_a_reader_that_comes_back_after_the_finish_reason_gets_the_rest(server, release):
+    more = [threading.Event(), threading.Event()]
+    usage = {"choices": [], "usage": USAGE}
+    reply = Reply.sse(chunk("Hi", "stop"), more[0], b": ping\n\n", usage, more[1], "[DONE]")
+    server.script(reply)
+    client = client_of(server)
+    with client.stream("POST", CHAT, json=chat(stream=True)) as response:
+        body = response.iter_bytes()
+        first = next(body)
+        for event in more:
+            event.set()
+        wait_until(lambda: client.cache.report().total.misses == 1)
+        assert first + b"".join(body) == b"".join(c for c in reply.body if isinstance(c, bytes))
+
+
+@pytest.mark.parametrize("path, body", [(CHAT, chat()), (EMBEDDINGS, batch(["a", "b"]))])
+def test_a_slow_write_does_not_count_against_the_callers_timeout(server, monkeypatch, path, body):
+    class SlowStore(DictStore):
+        async def put(self, key, entry):
+            clock.monotonic = lambda: time.monotonic() + 2 * PATIENCE
+            await asyncio.sleep(0.1)
+            await super().put(key, entry)
+
+    # The relay looks often at a clock that jumps past the timeout during the write.
+    clock = SimpleNamespace(monotonic=time.monotonic)
+    monkeypatch.setattr(relay, "time", clock)
+    monkeypatch.setattr(relay, "wait", lambda future, seconds=None: wait(future, seconds and 0.01))
+    server.script(chat_reply("paid") if path == CHAT else embeds())
+    assert client_of(server, SlowStore()).post(path, json=body).status_code == 200
+
+
+@pytest.mark.parametrize("is_retried", [False, True])
+async def test_a_refresh_that_was_left_replaces_the_old_answer_and_not_its_retrys(
+    server, release, is_retried
+):
+    server.script(chat_reply("old"), chat_reply("left", hold=release))
+    lm = CachedLm(adapter(server), InMemoryLmCache())
+    await lm.complete(ask())
+    await cancelled_once_sent(lm.complete(ask(), "refresh"), server, 2)
+    if is_retried:
+        await lm.complete(ask(), "refresh")
+    release.set()
+    await asyncio.to_thread(wait_until, lambda: lm.report().total.spent.llm_calls == 2 + is_retried)
+    assert (await lm.complete(ask())).value.text == ("later" if is_retried else "left")
+
+
+def test_a_late_answer_does_not_displace_one_that_the_store_has_yet_to_take(server, release):
+    class FullStore(DictStore):
+        async def put(self, key, entry):
+            raise OSError("full")
+
+    server.script(chat_reply("hung", hold=release))
+    client = client_of(server, FullStore())
+    with pytest.raises(httpx2.ReadTimeout):
+        client.post(CHAT, json=chat(), timeout=0.2)
+    assert server.wait_for_requests(1)
+    hurried = {"x-stainless-read-timeout": "0.01"}
+    assert text_of(client.post(CHAT, json=chat(), headers=hurried)) == "later"
+    release.set()
+    wait_until(lambda: client.cache.report().total.spent.llm_calls == 2)
+    assert text_of(client.post(CHAT, json=chat())) == "later"

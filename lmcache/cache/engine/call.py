@@ -52,6 +52,7 @@ class Call:
     may_collapse = False  # Whether it may be meant as one of several samples.
     arrives_at_once = True
     is_looked_up = True
+    is_replied_to = False  # Its provider has no more to send.
     keeps_sample = False
     store_is_down = False
     found_damage = False

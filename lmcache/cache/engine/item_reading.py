@@ -56,7 +56,8 @@ async def _read(items: Sequence[ItemCall]) -> None:
 async def _merge(missing: Sequence[ItemCall], route: Route, is_down: bool) -> None:
     """Goes by the order of the keys, so that no two requests each wait for an item of the other."""
     started = time.monotonic()
-    for item in sorted(missing, key=lambda each: each.event.key or ""):
+    # Two spellings of an input may share a key, and one must not wait for the other.
+    for _, item in sorted({each.event.key or "": each for each in reversed(missing)}.items()):
         await pacer.take(STEPS_PER_MISS)
         item.store_is_down = is_down
         left = route.timeout and max(route.timeout - (time.monotonic() - started), 0)

@@ -125,7 +125,7 @@ class RequestCall(Call):
     def is_going_out(self) -> None:
         """It may run on another loop than its caller, and outlive that one."""
         for item in self.items:
-            item.lease.loop = self.lease.loop
+            item.lease.loop, item.lease.sent_at = self.lease.loop, self.lease.sent_at
 
     async def store(self, parts: Sequence[Part]) -> None:
         """Stores each missing item's answer. What the store cannot take now is kept for it."""
@@ -140,9 +140,9 @@ class RequestCall(Call):
         try:
             while left:
                 part = left.popleft()
+                part.item.event.was_received = self.event.was_received
                 part.item.answer = await writing.store(part.item, part.reply, part)
                 self.event.entry = self.event.entry or part.item.event.entry
-                self.lease.hear()
                 if part.item.event.written_later:  # Each of the others would wait as long.
                     break
                 await pacer.take(_STEPS_PER_ITEM)

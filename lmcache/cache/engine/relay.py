@@ -1,6 +1,7 @@
 """A live call in a task of its own, so that it can stream to its caller or go on without one."""
 
 import time
+from collections import deque
 from collections.abc import Coroutine
 from concurrent.futures import Future
 from functools import partial
@@ -37,8 +38,9 @@ class Relay:
         self._outlives_caller = outlives_caller
         self._task: Task[Cached[Any]]
         self._given: Future[Any] = promise()  # A piece, or None once the task is done.
-        self._asked: Future[None] | None = None
-        self._caller_is_done = self._goes_on = False
+        self._asked: Future[None] | None = None  # Set while the reader has a piece.
+        self._ahead: deque[object] = deque()
+        self._caller_is_done = self._goes_on = self._reads_ahead = False
         call.hand_over = self._hand_over
 
     async def start(self, work: Coroutine[Any, Any, Cached[Any]]) -> "Cached[Any] | Relay":
@@ -79,6 +81,9 @@ class Relay:
             if asked:
                 self._given = promise()
                 self._call.lease.park(False)
+                if self._ahead:
+                    self._asked = promise()
+                    self._give(self._ahead.popleft())
         if asked:
             asked.set_result(None)
             if self._task.done.done():  # Its loop ended while it was parked.
@@ -89,10 +94,15 @@ class Relay:
         timeout, lease = None if self._route.streams else self._route.timeout, self._call.lease
         lease.hear()
         while not await wait(self._given, timeout and lease.heard_at + timeout - time.monotonic()):
-            if timeout and time.monotonic() - lease.heard_at >= timeout:
+            if self._call.is_replied_to:  # The timeout is for the provider, and not the store.
+                timeout = None
+            elif timeout and time.monotonic() - lease.heard_at >= timeout:
                 raise CallerTimedOut
 
     async def _hand_over(self, piece: object) -> None:
+        if self._reads_ahead or (self._outlives_caller and self._has_finish_reason()):
+            self._read_ahead(piece)
+            return
         asked = promise()
         with LOCK:
             if has_reader := not self._caller_is_done:
@@ -104,6 +114,23 @@ class Relay:
         if self._caller_is_done and not self._goes_on:
             raise CallerLeft
 
+    def _has_finish_reason(self) -> bool:
+        return self._route.streams and self._call.dispatch.receipt.has_finish_reason
+
+    def _read_ahead(self, piece: object) -> None:
+        """From its finish reason on, a stream waits for no reader: many never ask or close."""
+        with LOCK:
+            if self._caller_is_done:
+                return
+            if not self._reads_ahead:
+                self._reads_ahead = self._goes_on = True
+                see_through(self._call.lease, lambda: None)  # It still has a caller to give it up.
+            if self._asked:
+                self._ahead.append(piece)
+            else:
+                self._asked = promise()
+                self._give(piece)
+
     def _give(self, piece: object) -> None:
         with LOCK:
             if not self._given.done():
@@ -113,7 +140,7 @@ class Relay:
         with LOCK:
             self._give(None)
             has_caller = not self._caller_is_done
-        if not has_caller:
+        if self._reads_ahead or not has_caller:
             self._end_alone()
 
     def _end_alone(self) -> None:
@@ -136,8 +163,8 @@ class Relay:
                 return
             self._caller_is_done = True
             is_over = self._task.done.done()
-            is_whole = self._route.streams and call.dispatch.receipt.has_finish_reason
-            call.event.was_received = is_whole and lease.is_parked
+            is_whole = self._has_finish_reason()
+            call.event.was_received = is_whole and self._asked is not None
             is_wanted = not self._route.streams or is_whole or lease.has_followers()
             self._goes_on = self._outlives_caller and is_wanted
             if self._goes_on and not is_over:

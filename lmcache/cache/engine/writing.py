@@ -118,11 +118,14 @@ def _entry(call: Call, key: LmCacheKey, answer: Answer, reply: Reply, bill: Paid
 
 async def _write(call: Call, key: LmCacheKey, entry: LmCacheEntry) -> LmCacheEntry:
     """The entry that stands afterwards: `entry`, or another caller's that came first."""
-    backend, replace = call.engine.backend, call.event.policy is REFRESH
+    backend, is_refresh = call.engine.backend, call.event.policy is REFRESH
+    if (waiting := unwritten.entry_for(backend, key)) and _wins_over(call, waiting):
+        return waiting
+    replace = is_refresh and call.event.was_received
     earlier = await _finished(call, entry, backend.write(key, entry, replace=replace))
     call.lease.claim_has_ended()
-    if earlier and (earlier.response, earlier.masks) != (entry.response, entry.masks):
-        if is_usable(call, earlier):
+    if earlier and (is_refresh or _content(earlier) != _content(entry)):
+        if _wins_over(call, earlier):
             return earlier
         await _finished(call, entry, backend.write(key, entry, replace=True))
     unwritten.store_took(backend, key)
@@ -130,6 +133,19 @@ async def _write(call: Call, key: LmCacheKey, entry: LmCacheEntry) -> LmCacheEnt
         exact = with_fields(entry, key=call.exact.key, masks=None, version=1)
         await _finished(call, exact, backend.write(call.exact.key, exact, replace=True))
     return entry
+
+
+def _content(entry: LmCacheEntry) -> object:
+    return entry.response, entry.masks
+
+
+def _wins_over(call: Call, other: LmCacheEntry) -> bool:
+    """The first usable answer wins. A refresh yields only if it was left, and then retried."""
+    if call.event.policy is REFRESH:
+        seconds_out = time.monotonic() - (call.lease.sent_at or 0)
+        if call.event.was_received or other.created_at.timestamp() < time.time() - seconds_out:
+            return False
+    return is_usable(call, other)
 
 
 async def _finished(
