@@ -164,13 +164,17 @@ class ActiveRun:
         if self._order and arrival.place is not None:
             self._order.answered(arrival.place)
 
+    def left(self, event: CallEvent) -> None:
+        if type(arrival := event.arrival) is Arrival:
+            arrival.mark = arrival.after  # A rerun will not fail here, and makes no retry.
+
     def ended(self, event: CallEvent) -> None:
         if type(arrival := event.arrival) is not Arrival:
             return
         if not arrival.answered:
             self._answered(arrival)
         if event.error is not None or not event.was_received:
-            arrival.mark = arrival.after  # A rerun will not fail here, and makes no retry.
+            self.left(event)
         self.recorder.add(event, arrival)
         if self.own_recorder:
             self.own_recorder.add(event, arrival)

@@ -76,8 +76,7 @@ class RunReplay:
     ) -> None:
         if route.timeout and not route.streams:
             raise CallerTimedOut
-        if not route.streams:
-            await sleep(call.answered - call.asked + _SECONDS_TO_GIVE_UP)
+        await sleep(call.answered - call.asked + _SECONDS_TO_GIVE_UP)
         raise self._miss(event, f"in that run, call {call.number} was left before its answer came")
 
     def _why_gone(self, call: RecordedCall) -> str:

@@ -357,3 +357,24 @@ def test_a_late_answer_does_not_displace_one_that_the_store_has_yet_to_take(serv
     release.set()
     wait_until(lambda: client.cache.report().total.spent.llm_calls == 2)
     assert text_of(client.post(CHAT, json=chat())) == "later"
+
+
+async def test_a_stream_that_is_cancelled_as_its_last_piece_comes_keeps_its_sample_free(
+    server, release, monkeypatch
+):
+    def cancel_and_give(self, piece, give=relay.Relay._give):
+        if isinstance(piece, bytes) and b"stop" in piece:
+            reader.cancel()
+        give(self, piece)
+
+    async def read():
+        return await client.post(CHAT, json=chat(stream=True))
+
+    monkeypatch.setattr(relay.Relay, "_give", cancel_and_give)
+    server.script(Reply.sse(chunk("paid", "stop"), release, "[DONE]"))
+    transport = CachingTransport(InMemoryLmCache(), repeats="distinct")
+    async with httpx2.AsyncClient(transport=transport, base_url=server.url) as client:
+        await asyncio.wait([reader := asyncio.create_task(read())])
+        release.set()
+        await asyncio.to_thread(wait_until, lambda: transport.report().total.spent.llm_calls)
+        assert status(await read()) == "hit" and reader.cancelled()

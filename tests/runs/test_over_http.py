@@ -1,5 +1,6 @@
 """The record of a `capture` and of `lmcache run`, and of the caches inside them."""
 
+import asyncio
 import itertools
 import json
 import os
@@ -7,17 +8,21 @@ import pty
 import subprocess
 import sys
 import termios
+import threading
 
 import httpx2
 import pytest
 
 from lmcache import CachedLm, InMemoryLmCache, Role, Runtime, manage, scope
 from lmcache.http import capture
+from lmcache.runs.arrival import AFTER_DIGITS
 from lmcache.runs.folder import find_run, workspace_folder
+from lmcache.runs.reading import read_calls
 from lmcache.testing import ScriptedLm
 from tests.helpers import PATIENCE, ask, counting_lm, stored_bytes
 from tests.http.helpers import CHAT, LMCACHE, chat, chat_reply, lmcache, text_of
 from tests.loopback import Loopback, Reply, wire_reply
+from tests.redis_server import wait_until
 
 KEY = "sk-" + "a1B2" * 10
 
@@ -164,3 +169,32 @@ def test_the_threads_of_a_command_keep_their_samples(server):
         for order in ("abc", "cab")
     )
     assert first == second and "answer 6" in first and len(server.requests) == 6
+
+
+async def timed_out(client, body):
+    """Posts, and gives up once the request is with the provider or held by a replay."""
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0.2):
+            await client.post(CHAT, json=body)
+
+
+async def test_a_retry_is_recorded_as_coming_after_what_its_left_attempt_did(server):
+    release = threading.Event()
+    server.script(chat_reply("first"), chat_reply("slow", hold=release))
+    with capture(name="first"):
+        async with httpx2.AsyncClient(base_url=server.url, trust_env=False) as client:
+            first = await client.post(CHAT, json=chat("A"))
+            await timed_out(client, chat("B"))
+            asyncio.get_running_loop().call_soon(release.set)
+            await client.post(CHAT, json=chat("B"))
+    afters = [call.after for call in read_calls(find_run("first").path)]
+    assert afters == [None, *[first.headers["x-lmcache-key"][:AFTER_DIGITS]] * 2]
+
+
+async def test_a_stream_that_its_caller_gave_up_on_is_given_up_on_again(server):
+    server.default = Reply.sse(threading.Event())
+    for options in ({"name": "first"}, {"replay": "first"}):
+        with capture(**options) as run:
+            async with httpx2.AsyncClient(base_url=server.url, trust_env=False) as client:
+                await timed_out(client, chat(stream=True))
+            await asyncio.to_thread(wait_until, lambda run=run: run.report().total.failed)

@@ -81,6 +81,9 @@ class AgeOrder:
         await wait(ahead, _LONGEST_HOLD_SECONDS)
         self.ended(event)
 
+    def left(self, event: CallEvent) -> None:
+        pass
+
     def ended(self, event: CallEvent) -> None:
         self._reading.discard(id(event))
         if self._in_line and (place := self._in_line.pop(id(event), None)):

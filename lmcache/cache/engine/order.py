@@ -49,6 +49,9 @@ class CallOrder(Protocol):
     def turn(self, event: CallEvent, hit: LmCacheEntry | None) -> Awaitable[None] | None:
         """What to wait for before the caller gets its result. `hit` is None if that is live."""
 
+    def left(self, event: CallEvent) -> None:
+        """Its caller has gone without a result. It may end much later, after that one's retry."""
+
     def ended(self, event: CallEvent) -> None:
         """Hears the call's event, as a listener does."""
 

@@ -38,9 +38,9 @@ class Relay:
         self._outlives_caller = outlives_caller
         self._task: Task[Cached[Any]]
         self._given: Future[Any] = promise()  # A piece, or None once the task is done.
-        self._asked: Future[None] | None = None  # Set while the reader has a piece.
+        self._asked: Future[None] | None = None  # Set from a piece until the next is asked for.
         self._ahead: deque[object] = deque()
-        self._caller_is_done = self._goes_on = self._reads_ahead = False
+        self._caller_is_done = self._goes_on = self._reads_ahead = self._reader_has_piece = False
         call.hand_over = self._hand_over
 
     async def start(self, work: Coroutine[Any, Any, Cached[Any]]) -> "Cached[Any] | Relay":
@@ -58,6 +58,7 @@ class Relay:
 
     async def next(self) -> Any:
         """The next piece, or at the end the result, which is a `Metered`."""
+        self._reader_has_piece = False
         self._ask()
         return await self._take()
 
@@ -68,6 +69,9 @@ class Relay:
             self.leave()
             raise
         if (piece := self._given.result()) is not None:
+            self._reader_has_piece = True
+            if self._reads_ahead and self._task.done.done():
+                self._end_alone()
             return piece
         self._caller_is_done = True
         if self._task.done.exception():
@@ -140,7 +144,7 @@ class Relay:
         with LOCK:
             self._give(None)
             has_caller = not self._caller_is_done
-        if self._reads_ahead or not has_caller:
+        if not has_caller or (self._reads_ahead and self._reader_has_piece):
             self._end_alone()
 
     def _end_alone(self) -> None:
@@ -164,13 +168,15 @@ class Relay:
             self._caller_is_done = True
             is_over = self._task.done.done()
             is_whole = self._has_finish_reason()
-            call.event.was_received = is_whole and self._asked is not None
+            call.event.was_received = is_whole and self._reader_has_piece
             is_wanted = not self._route.streams or is_whole or lease.has_followers()
             self._goes_on = self._outlives_caller and is_wanted
             if self._goes_on and not is_over:
                 see_through(lease, self._give_up)
         if not call.event.was_received:
             call.give_sample_back()
+            if call.engine.order:
+                call.engine.order.left(call.event)
         if is_over:
             self._end_alone()
             return
