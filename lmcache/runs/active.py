@@ -69,10 +69,18 @@ class ActiveRun:
     def preferred(self, event: CallEvent, series: str) -> Iterable[int]:
         if self.follower is None or series not in self.follower.repeats.series:
             return ()
+        return self.follower.repeats.preferred(series, event.label, self._after())
+
+    def replayed_repeat(self, event: CallEvent, series: str) -> int | None:
+        if self.follower is None or series not in self.follower.repeats.series:
+            return None
+        with LOCK:
+            return self.follower.repeats.next_of(series, event.label, self._after())
+
+    def _after(self) -> str | None:
         is_remote = self._callers_are_remote
         last = self._last_of_worker.get(remote_worker.get()) if is_remote else last_arrival.get()
-        after = Arrival(self._id, None, last, is_blocking.get()).after
-        return self.follower.repeats.preferred(series, event.label, after)
+        return Arrival(self._id, None, last, is_blocking.get()).after
 
     def asked(self, event: CallEvent) -> None:
         key, follower = event.key, self.follower

@@ -149,3 +149,31 @@ async def test_an_export_is_refused_as_the_store_of_a_run_that_would_pay(tmp_pat
     assert await texts(OFFLINE, "A", store="run.jsonl", policy="cache-only") == ["answer 1"]
     with pytest.raises(ValueError, match="is an export, which is only read"):
         runtime(OFFLINE, store="run.jsonl")
+
+
+async def test_a_repeat_has_its_recorded_number_though_a_call_that_will_be_left_holds_it():
+    async def hang_once(request):
+        if not sent:
+            sent.append(request)
+            await asyncio.Event().wait()
+        sent.append(request)
+        return f"answer {len(sent)}"
+
+    async def ask_as(label):
+        with scope(label=label):
+            return (await run["worker"].complete("A")).value.text
+
+    sent = []
+    for options in ({}, {"replay": "last"}):
+        role = Role(ScriptedLm(hang_once), "m", repeats="distinct")
+        async with Runtime({"worker": role}, **options) as run:
+            left = asyncio.create_task(ask_as("left"))
+            while not (sent or left.done()):
+                await asyncio.sleep(0.001)
+            await asyncio.sleep(0)
+            if not options:
+                left.cancel()
+                await asyncio.wait([left])
+            assert [await ask_as("patient"), await ask_as("patient")] == ["answer 2", "answer 3"]
+            left.cancel()
+            await asyncio.wait([left])

@@ -48,6 +48,9 @@ class AgeOrder:
     def preferred(self, event: CallEvent, series: str) -> Iterable[int]:
         return ()
 
+    def replayed_repeat(self, event: CallEvent, series: str) -> int | None:
+        return None
+
     def asked(self, event: CallEvent) -> None:
         if event.key is None or event.is_nested:
             return

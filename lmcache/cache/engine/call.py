@@ -127,9 +127,15 @@ class Call:
         engine, event = self.engine, self.event
         if step and engine.counter:
             event.series = series = finish_key(draft.copy(), event.sample)
-            preferred = engine.order.preferred(event, series) if engine.order else ()
-            event.repeat = engine.counter.take(series, preferred)
-            self._repeats += ((series, event.repeat),)
+            order = engine.order
+            if order and order.replay and (had := order.replayed_repeat(event, series)) is not None:
+                # A call that will fail may have the same number, and need not come first.
+                event.repeat, is_held = had, engine.counter.take_if_free(series, had)
+            else:
+                preferred = order.preferred(event, series) if order else ()
+                event.repeat, is_held = engine.counter.take(series, preferred), True
+            if is_held:
+                self._repeats += ((series, event.repeat),)
             event.sample += event.repeat * step
         event.key = finish_key(draft, event.sample)
 

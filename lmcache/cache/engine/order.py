@@ -37,6 +37,9 @@ class CallOrder(Protocol):
     def preferred(self, event: CallEvent, series: str) -> Iterable[int]:
         """The numbers to try for a repeat, before the lowest that is free."""
 
+    def replayed_repeat(self, event: CallEvent, series: str) -> int | None:
+        """In a replay, the number that this very call had, if the record tells it from others."""
+
     def asked(self, event: CallEvent) -> None:
         """The call has its key. This is called in the caller's own context."""
 

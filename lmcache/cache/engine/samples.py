@@ -81,6 +81,12 @@ class RepeatCounter:
             self._change(True, series, number)
             return number
 
+    def take_if_free(self, series: str, number: int) -> bool:
+        with LOCK, self._up_to_date():
+            if is_free := self._is_free(series, number):
+                self._change(True, series, number)
+            return is_free
+
     def give_back(self, series: str, number: int) -> None:
         with LOCK, self._up_to_date():
             self._change(False, series, number)

@@ -29,8 +29,7 @@ class Repeats:
 
     def preferred(self, series: str, label: str | None, after: str | None) -> Iterator[int]:
         """The numbers to try for a call, which takes the first that is free."""
-        # Where all were asked alike, the order of arrival numbers them as it did then.
-        is_telling = label is not None or len(self._askers.get(series, ())) > 1
+        is_telling = self._is_telling(series, label)
         for name in ((series, label, after), (series, label)) if is_telling else ():
             numbers = self._numbers.get(name)
             while numbers:
@@ -43,6 +42,15 @@ class Repeats:
             )
             for self._given[series, label] in others:
                 yield self._given[series, label]
+
+    def next_of(self, series: str, label: str | None, after: str | None) -> int | None:
+        """The number of the next recorded call that was asked just as this one is."""
+        numbers = self._numbers.get((series, label, after))
+        return numbers.pop() if numbers and self._is_telling(series, label) else None
+
+    def _is_telling(self, series: str, label: str | None) -> bool:
+        """Where all were asked alike, the order of arrival numbers them as it did then."""
+        return label is not None or len(self._askers.get(series, ())) > 1
 
     def rests_on_order(self, series: str, label: str | None, after: str | None) -> bool:
         """Whether nothing but its place in the order says which repeat this call is."""
