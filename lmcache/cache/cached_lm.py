@@ -118,11 +118,11 @@ class BaseCachedLm(ABC, Generic[R]):
                 yield event
             return
         async with aclosing(result) as relay:
-            piece = relay.first
-            while not isinstance(piece, Metered):
-                yield piece
-                piece = await relay.next()
-        yield StreamEvent(metered=piece)
+            chunk = relay.first
+            while not isinstance(chunk, Metered):
+                yield chunk
+                chunk = await relay.next()
+        yield StreamEvent(metered=chunk)
 
     @abstractmethod
     def _question(self, request: R) -> LmQuestion: ...

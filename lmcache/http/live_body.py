@@ -16,11 +16,11 @@ class LiveBody(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
     async def _next(self) -> bytes:
         try:
-            piece = await self._relay.next()
+            chunk = await self._relay.next()
         except CallerTimedOut:
             raise httpx2.ReadTimeout("timed out") from None
-        self._has_ended = not isinstance(piece, bytes)
-        return piece if isinstance(piece, bytes) else self._sender.unsent
+        self._has_ended = not isinstance(chunk, bytes)
+        return chunk if isinstance(chunk, bytes) else self._sender.unsent
 
     def __iter__(self) -> Iterator[bytes]:
         while not self._has_ended:

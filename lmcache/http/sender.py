@@ -43,7 +43,7 @@ class StatusError(Exception):
 
 
 class HttpSender:
-    """Sends one request. A stream's pieces are b"", for its head, and then its chunks.
+    """Sends one request. A stream hands over b"" once it has its headers, and then its chunks.
 
     `unsent` is what is left for the caller at the end: a whole body, or the last event of a stream,
     which is held back until the answer is stored, since clients hang up after it.

@@ -145,6 +145,7 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         return question.api is not None
 
     async def _handle(self, request: httpx2.Request, link: Link) -> httpx2.Response:
+        """Runs a request as one call, or a batch as one for each input. Sync clients too."""
         if not isinstance(request, httpx2.Request):
             raise TypeError(
                 "CachingTransport goes in a client of httpx2, not of httpx; use an httpx2 client, "

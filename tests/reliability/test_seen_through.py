@@ -359,13 +359,13 @@ def test_a_late_answer_does_not_displace_one_that_the_store_has_yet_to_take(serv
     assert text_of(client.post(CHAT, json=chat())) == "later"
 
 
-async def test_a_stream_that_is_cancelled_as_its_last_piece_comes_keeps_its_sample_free(
+async def test_a_stream_that_is_cancelled_as_its_last_chunk_comes_keeps_its_sample_free(
     server, release, monkeypatch
 ):
-    def cancel_and_give(self, piece, give=relay.Relay._give):
-        if isinstance(piece, bytes) and b"stop" in piece:
+    def cancel_and_give(self, chunk, give=relay.Relay._give):
+        if isinstance(chunk, bytes) and b"stop" in chunk:
             reader.cancel()
-        give(self, piece)
+        give(self, chunk)
 
     async def read():
         return await client.post(CHAT, json=chat(stream=True))

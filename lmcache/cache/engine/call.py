@@ -46,20 +46,20 @@ class Keyed(NamedTuple):
 
 
 class Call:
-    """One question on its way. Making it computes the key; `end` must follow, however it goes."""
+    """The state of one call. Making it computes the key; `end` must follow, however it goes."""
 
-    # A hit sets few of these.
-    may_collapse = False  # Whether it may be meant as one of several samples.
-    arrives_at_once = True
-    is_looked_up = True
+    # Defaults on the class, so that a hit need not set them.
+    may_collapse = False  # Whether to warn if it shares an answer: it may want its own sample.
+    arrives_at_once = True  # If not, `arrive` tells the run of it later.
+    is_looked_up = True  # False for a batch's request, whose items have been.
     is_replied_to = False  # Its provider has no more to send.
-    keeps_sample = False
+    keeps_sample = False  # If not, its repeat's number is free again when it ends.
     store_is_down = False
     found_damage = False
     found_newer = False
     rejected: LmCacheEntry | None = None  # Stored under its key, alive, and not accepted.
     objection: str | None = None  # Why what is stored under its key was not served.
-    hand_over: Callable[[Any], Awaitable[None]] | None = None  # For the pieces of a stream.
+    hand_over: Callable[[Any], Awaitable[None]] | None = None  # For the chunks of a stream.
     masked: Masked | None = None  # While it goes by its masked key.
     masked_key: Keyed | None = None  # Set, with `exact`, if masks match it.
     exact: Keyed

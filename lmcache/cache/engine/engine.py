@@ -29,8 +29,9 @@ Repeats = Literal["same", "distinct"]
 
 @dataclass(eq=False)
 class Engine:
-    """What calls are run with. A copy from `dataclasses.replace` shares all but its repeats.
+    """The store, policy, budget and listeners that calls share. The steps are in `path.py`.
 
+    A copy from `dataclasses.replace`, as each role has, shares all but its count of repeats.
     `forced` is a policy that nothing overrides: that of a run which is offline, or has no cache.
     """
 

@@ -20,7 +20,7 @@ class Sender(Protocol):
     def route(self, call: Call) -> Route: ...
 
     async def send(self, call: Call, bill: paying.Bill) -> Reply:
-        """Makes each request inside `bill.request()`, and gives `call.hand_over` any pieces."""
+        """Makes each request inside `bill.request()`, and gives `call.hand_over` any chunks."""
 
 
 async def run_call(call: Call, sender: Sender) -> Cached[Any] | Relay:
@@ -52,18 +52,18 @@ async def run_call(call: Call, sender: Sender) -> Cached[Any] | Relay:
         if is_read and event.policy is READ_WRITE:
             await pacer.take(STEPS_PER_MISS)
             if entry := await reading.merge(call, route):
-                await _let_go(call)
+                await _end_lease(call)
                 if turn := call.turn():
                     await turn
                 return reading.hit(call, entry, was_merged=True)
             if call.masked and call.cannot_rewrite:
-                await _let_go(call)
+                await _end_lease(call)
                 call.use(call.exact)
         await paying.admit(call)
     except BaseException as error:
         event.error = error
         try:
-            await _let_go(call)
+            await _end_lease(call)
         finally:
             call.end()
         raise
@@ -95,12 +95,12 @@ async def _go_live(call: Call, sender: Sender) -> Cached[Any]:
             event.error = error
         raise
     finally:
-        await _let_go(call)
+        await _end_lease(call)
         if isinstance(event.error, Exception | None) and (turn := call.turn()):
             await turn
 
 
-async def _let_go(call: Call) -> None:
+async def _end_lease(call: Call) -> None:
     """Ends the lease. Unless the call was cancelled, its claim is gone when this returns."""
     lease, error = call.lease, call.event.error
     flight, was_cancelled = lease.flight, not isinstance(error, Exception | None)

@@ -16,7 +16,7 @@ from lmcache.lm.response import TokenUsage
 
 
 def relieve_outer_calls(call: Call) -> None:
-    """A call of the same run further out waits for this one, and so must not be waited for."""
+    """Frees the budget that enclosing calls have reserved, or this one could wait for them."""
     for outer in call.context.outer:
         if outer.ledger is call.engine.ledger and (reservation := outer.lease.reservation):
             reservation.step_aside(is_paying=False)

@@ -102,7 +102,7 @@ class Reservation(Ticket, Protocol):
         """Counts the real cost, of a whole reply or of one that broke off."""
 
     def step_aside(self, *, is_paying: bool) -> None:
-        """No refusal waits for it. Unless it `is_paying` itself, its share is free again."""
+        """Stops holding back the budget's refusals. The money stays reserved if `is_paying`."""
 
 
 class Meter(Protocol):

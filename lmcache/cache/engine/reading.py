@@ -88,6 +88,7 @@ def is_usable(call: Call, entry: LmCacheEntry) -> bool:
 
 
 async def merge(call: Call, route: Route) -> LmCacheEntry | None:
+    """The answer of an identical call in progress, or None if this one is to pay."""
     return await Merge(
         lease=call.lease,
         outer=[each.lease for each in call.context.outer],

@@ -29,7 +29,7 @@ class CallerTimedOut(Exception):
 
 
 class Relay:
-    """Hands over a call's pieces one at a time, as they are asked for, and then its result."""
+    """Hands over a call's chunks one at a time, as they are asked for, and then its result."""
 
     def __init__(self, call: Call, route: Route, outlives_caller: bool) -> None:
         self.first: Any = None
@@ -37,14 +37,14 @@ class Relay:
         self._route = route
         self._outlives_caller = outlives_caller
         self._task: Task[Cached[Any]]
-        self._given: Future[Any] = promise()  # A piece, or None once the task is done.
-        self._asked: Future[None] | None = None  # Set from a piece until the next is asked for.
+        self._given: Future[Any] = promise()  # A chunk, or None once the task is done.
+        self._asked: Future[None] | None = None  # Set from a chunk until the next is asked for.
         self._ahead: deque[object] = deque()
-        self._caller_is_done = self._goes_on = self._reads_ahead = self._reader_has_piece = False
+        self._caller_is_done = self._goes_on = self._reads_ahead = self._reader_has_chunk = False
         call.hand_over = self._hand_over
 
     async def start(self, work: Coroutine[Any, Any, Cached[Any]]) -> "Cached[Any] | Relay":
-        """The result, or if a piece comes before that, this relay with the piece as `first`."""
+        """The result, or if a chunk comes before that, this relay with the chunk as `first`."""
         call, route = self._call, self._route
         is_movable = route.runs_on_any_loop and not call.engine.backend.runs_users_code
         start = start_in_background if is_movable and not route.streams else start_here
@@ -57,8 +57,8 @@ class Relay:
         return self._task.done.result() if isinstance(self.first, Metered) else self
 
     async def next(self) -> Any:
-        """The next piece, or at the end the result, which is a `Metered`."""
-        self._reader_has_piece = False
+        """The next chunk, or at the end the result, which is a `Metered`."""
+        self._reader_has_chunk = False
         self._ask()
         return await self._take()
 
@@ -68,11 +68,11 @@ class Relay:
         except BaseException:
             self.leave()
             raise
-        if (piece := self._given.result()) is not None:
-            self._reader_has_piece = True
+        if (chunk := self._given.result()) is not None:
+            self._reader_has_chunk = True
             if self._reads_ahead and self._task.done.done():
                 self._end_alone()
-            return piece
+            return chunk
         self._caller_is_done = True
         if self._task.done.exception():
             self._call.keeps_sample = self._call.keeps_sample and not self._call.event.error
@@ -103,16 +103,16 @@ class Relay:
             elif timeout and time.monotonic() - lease.heard_at >= timeout:
                 raise CallerTimedOut
 
-    async def _hand_over(self, piece: object) -> None:
+    async def _hand_over(self, chunk: object) -> None:
         if self._reads_ahead or (self._outlives_caller and self._has_finish_reason()):
-            self._read_ahead(piece)
+            self._read_ahead(chunk)
             return
         asked = promise()
         with LOCK:
             if has_reader := not self._caller_is_done:
                 self._asked = asked
                 self._call.lease.park(True)
-                self._give(piece)
+                self._give(chunk)
         if has_reader:
             await wait(asked)
         if self._caller_is_done and not self._goes_on:
@@ -121,7 +121,7 @@ class Relay:
     def _has_finish_reason(self) -> bool:
         return self._route.streams and self._call.dispatch.receipt.has_finish_reason
 
-    def _read_ahead(self, piece: object) -> None:
+    def _read_ahead(self, chunk: object) -> None:
         """From its finish reason on, a stream waits for no reader: many never ask or close."""
         with LOCK:
             if self._caller_is_done:
@@ -130,21 +130,21 @@ class Relay:
                 self._reads_ahead = self._goes_on = True
                 see_through(self._call.lease, lambda: None)  # It still has a caller to give it up.
             if self._asked:
-                self._ahead.append(piece)
+                self._ahead.append(chunk)
             else:
                 self._asked = promise()
-                self._give(piece)
+                self._give(chunk)
 
-    def _give(self, piece: object) -> None:
+    def _give(self, chunk: object) -> None:
         with LOCK:
             if not self._given.done():
-                self._given.set_result(piece)
+                self._given.set_result(chunk)
 
     def _task_ended(self, done: Future[Cached[Any]]) -> None:
         with LOCK:
             self._give(None)
             has_caller = not self._caller_is_done
-        if not has_caller or (self._reads_ahead and self._reader_has_piece):
+        if not has_caller or (self._reads_ahead and self._reader_has_chunk):
             self._end_alone()
 
     def _end_alone(self) -> None:
@@ -168,7 +168,7 @@ class Relay:
             self._caller_is_done = True
             is_over = self._task.done.done()
             is_whole = self._has_finish_reason()
-            call.event.was_received = is_whole and self._reader_has_piece
+            call.event.was_received = is_whole and self._reader_has_chunk
             is_wanted = not self._route.streams or is_whole or lease.has_followers()
             self._goes_on = self._outlives_caller and is_wanted
             if self._goes_on and not is_over:

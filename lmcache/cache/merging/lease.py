@@ -38,7 +38,7 @@ class Lease:
         self.slot: Ticket | None = None
         self.reservation: Reservation | None = None
         self.loop = current_loop()  # Where the call runs.
-        self.is_parked = False  # A stream is, while its reader has an event.
+        self.is_parked = False  # A stream is parked until its reader asks for the next chunk.
         self.settles: Reservation | None = None  # The last one granted, even if given back since.
         self.sent_at: float | None = None
         self.heard_at = 0.0  # When the provider last sent anything.
@@ -104,6 +104,7 @@ class Lease:
             reservation.give_back()
 
     def hear(self) -> None:
+        """The provider has sent something, so the caller's timeout starts again."""
         self.heard_at = time.monotonic()
 
     def park(self, is_parked: bool) -> None:
@@ -162,9 +163,8 @@ class Lease:
 
     def _release(self, flight: Flight) -> None:
         assert self.key
-        releasing = self.backend.release(
-            self.key, self._process
-        )  # If it fails, the claim runs out.
+        # If this fails, the claim runs out by itself.
+        releasing = self.backend.release(self.key, self._process)
         releasing.add_done_callback(lambda _: self._land(flight))
 
     def _land(self, flight: Flight) -> None:

@@ -46,9 +46,10 @@ class _Write(NamedTuple):
 
 
 class SqliteBackend(SqliteReader):
-    """A small write or a claim is made in its caller's thread if that takes no waiting.
+    """Adds writes and claims to `SqliteReader`, which serves the hits.
 
-    The others go to a thread, where all that are waiting share one transaction.
+    A small write or a claim is made in its caller's thread if that takes no waiting. The others go
+    to a thread, where all that are waiting share one transaction.
     """
 
     def __init__(self, path: Path, retention: Retention) -> None:
