@@ -32,7 +32,7 @@ async def find(call: Call) -> LmCacheEntry | None:
         )
     if not (link and link.is_stale):
         call.use(call.exact)
-        if entry := reading.at_hand(call) or await reading.read(call):
+        if entry := await reading.read(call):
             call.engine.earlier.note_served(entry.key)
             if "cwd" in masked.names:
                 await _copy_for_other_clones(call, entry)

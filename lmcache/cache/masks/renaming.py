@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from json.encoder import encode_basestring, encode_basestring_ascii
 from typing import NamedTuple
 
 from lmcache.cache.masks.mask import Mask
@@ -24,14 +25,14 @@ class Edit(NamedTuple):
 
 
 def _in_json(value: str) -> str:
-    return json.dumps(value, ensure_ascii=False)[1:-1]
+    return encode_basestring(value)[1:-1]
 
 
 # Tool arguments are JSON, and may hold a file that is JSON too.
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     str,
     _in_json,
-    lambda value: json.dumps(value)[1:-1],
+    lambda value: encode_basestring_ascii(value)[1:-1],
     lambda value: _in_json(value).replace("/", "\\/"),
     lambda value: _in_json(_in_json(value)),
 )
