@@ -6,9 +6,9 @@ for each test or file, are loaded only by a test or an option that needs them.
 
 from __future__ import annotations
 
-import argparse
 import os
 import time
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -32,7 +32,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="POLICY",
         nargs="?",
         const="",
-        type=_policy_name,
         help="Record and replay the model calls of every test. POLICY is read-write, cache-only, "
         "refresh, read-only or never. "
         "Default: LMCACHE_POLICY, else cache-only if CI is set, else read-write.",
@@ -45,6 +44,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="After a full run that passes, delete the recordings that it did not use.",
     )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
+    """In `--lm-cache tests/`, what follows the option is a path to test, and not its policy."""
+    for place, (option, following) in enumerate(pairwise(args)):
+        if option == "--lm-cache" and _is_test_path(following):
+            args[place] = "--lm-cache="
+            early_config.known_args_namespace.file_or_dir.append(following)  # For its conftests.
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -137,7 +145,7 @@ def _asked_policy(config: pytest.Config) -> str:
     """Read at the start, since many suites clear the environment for their tests."""
     in_environment = os.environ.get("LMCACHE_POLICY", "").strip()
     in_ci = os.environ.get("CI", "").strip().lower() not in ("", "0", "false", "no")
-    given: str | None = config.getoption("lm_cache")
+    given = _policy_name(config.getoption("lm_cache") or "")
     if given and in_environment:
         from lmcache.cache.policy import CACHE_ONLY, LmCachePolicy
 
@@ -150,10 +158,20 @@ def _asked_policy(config: pytest.Config) -> str:
 
 
 def _policy_name(text: str) -> str:
+    if not text:
+        return ""
     from lmcache.cache.policy import LmCachePolicy
 
     try:
-        return text and str(LmCachePolicy(text))
+        return str(LmCachePolicy(text))
     except ValueError as error:
-        hint = ", or put the path before --lm-cache" if os.path.exists(text.split("::")[0]) else ""
-        raise argparse.ArgumentTypeError(f"{error}{hint}") from None
+        raise pytest.UsageError(f"--lm-cache: {error}") from None
+
+
+def _is_test_path(text: str) -> bool:
+    """A policy's name is a policy, even beside a folder of that name."""
+    try:
+        _policy_name(text)
+    except pytest.UsageError:
+        return os.path.exists(text.partition("::")[0])
+    return False

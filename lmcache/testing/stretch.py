@@ -18,6 +18,7 @@ from lmcache.cache.settings import Settings
 from lmcache.testing.fixture import LmCacheFixture, with_more
 from lmcache.testing.recordings import Recordings
 from lmcache.testing.tally import Keys
+from lmcache.wire.telemetry import is_telemetry
 
 if TYPE_CHECKING:
     from lmcache.http.transport import CachingTransport
@@ -85,7 +86,7 @@ class Stretch:
         )
 
     def note(self, event: CallEvent) -> None:
-        if event.store is not self.store:
+        if event.store is not self.store or is_telemetry(event.reason or ""):
             return
         self._may_have_swapped |= event.may_be_swapped
         if event.key:

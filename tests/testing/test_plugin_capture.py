@@ -257,8 +257,33 @@ def test_a_mistake_in_a_marker_fails_that_test_alone_and_says_what_to_write(suit
     assert "2 passed, 4 errors" in output and "give a list" in output
     assert 'use "same" or "distinct"' in output
     assert output.count("@pytest.mark.lm_cache takes False") == 2
-    usage = suite.pytest("--lm-cache", "tests", status=pytest.ExitCode.USAGE_ERROR)
-    assert "put the path before --lm-cache" in usage
+
+
+def test_a_path_may_follow_the_option(suite):
+    suite.write("a/conftest.py", "def pytest_addoption(parser): parser.addoption('--own')")
+    suite.write("a/test_a.py", "from app import chat\ndef test_a(): chat('a')")
+    suite.write("refresh/test_b.py", "def test_b(): assert False")
+    assert "1 recorded" in suite.pytest("--lm-cache", "a/test_a.py::test_a", "--own=1")
+    assert "(refresh): 0 replayed, 1 recorded" in suite.pytest("--lm-cache", "refresh", "a")
+    usage = suite.pytest("--lm-cache", "offline", status=pytest.ExitCode.USAGE_ERROR)
+    assert "unknown cache policy 'offline'" in usage
+
+
+_UPLOADS = """
+    import os, urllib.error, urllib.request, pytest
+
+    @pytest.mark.parametrize("path", ["traces/ingest", "files"])
+    def test_upload(path):
+        with pytest.raises(urllib.error.HTTPError, match="412"):
+            urllib.request.urlopen(f"{os.environ['URL']}/v1/{path}", b"{}")
+"""
+
+
+def test_offline_a_refused_trace_upload_fails_no_test(suite, server):
+    suite.write("tests/test_it.py", _UPLOADS)
+    output = suite.pytest("--lm-cache=cache-only", "-rf", status=1, OPENAI_BASE_URL=server.url)
+    assert "1 failed, 1 passed" in output and "FAILED tests/test_it.py::test_upload[files" in output
+    assert not server.requests
 
 
 def test_without_the_extra_the_fixture_works_and_no_test_passes_for_offline(tmp_path):

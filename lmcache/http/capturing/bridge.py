@@ -18,6 +18,7 @@ from lmcache.http.question import BYPASS, HttpQuestion
 from lmcache.http.replies import REFUSAL
 from lmcache.http.transport import CachingTransport
 from lmcache.runs.arrival import remote_worker
+from lmcache.wire.telemetry import is_telemetry
 
 # Two servers on Unix sockets may have one URL, so this header is keyed. It is not sent.
 _SOCKET = "lmcache-unix-socket"
@@ -25,7 +26,6 @@ _VIA = ("via", "1.1 lmcache")
 _ID = re.compile(
     r"(?<=/)(?=[^/]*[0-9])[^/]{8,}"
 )  # So that one API's requests are counted together.
-_TELEMETRY = "/traces/ingest"  # The OpenAI Agents SDK's. A run loses nothing when it is refused.
 _SIGNED = re.compile(r"SignedHeaders=([^,\s]+)")
 
 
@@ -64,7 +64,7 @@ class Bridge:
                 response = await transport.handle_async_request(request)
         reply = _reply_for(response, upstream)
         if message := response.extensions.get(REFUSAL):
-            if not request.url.path.endswith(_TELEMETRY):
+            if not is_telemetry(request.url.path):
                 self._on_refusal(message)
         elif upstream.is_only_asking:
             await reply.close()
