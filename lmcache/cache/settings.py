@@ -149,6 +149,8 @@ def _layer(values: Mapping[str, Any], source: Callable[[str], str]) -> _Layer:
         name = str(error.errors()[0]["loc"][0])
     else:
         return _with_masks_checked(layer, source)
+    if name in ("tool", "lmcache"):  # The heading that pyproject.toml needs.
+        raise ValueError(f"{source(name)} is a heading; remove it, and keep the settings under it")
     if name not in _EXPECTED:
         close = difflib.get_close_matches(name, _EXPECTED, 1) or _EXPECTED
         raise ValueError(f"unknown setting {source(name)}; use {' or '.join(close)}")

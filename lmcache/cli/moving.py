@@ -17,7 +17,7 @@ from lmcache.cli.collecting import collecting_rarely
 from lmcache.cli.opening import opened
 from lmcache.cli.options import JsonOption, StoreOption
 from lmcache.cli.runs import opened_for_runs
-from lmcache.runs.folder import find_run
+from lmcache.runs.folder import find_run, runs_of_name, workspace_folder
 from lmcache.stores.open import url_scheme
 from lmcache.support import units
 
@@ -43,6 +43,10 @@ def export(
         raise ValueError("give a file to export to, such as cache.jsonl, or redirect the output")
     if url_scheme(file) or file.lower().endswith((".sqlite", ".sqlite3", ".db")):
         raise ValueError("an export is a file such as cache.jsonl; lmcache copy fills a store")
+    if run is None and (file == "last" or runs_of_name(workspace_folder(), file)):
+        raise ValueError(
+            f"{file!r} is a run; give a FILE and --run {file}, or ./{file} for every entry"
+        )
     found = None if run is None else find_run(run)
     with (
         nullcontext() if is_piped else _unwinding_on_signals(),

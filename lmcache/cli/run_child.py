@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -23,14 +24,25 @@ _CANNOT_RUN, _NOT_FOUND, _KILLED_BY = 126, 127, 128
 _ECHO_SECONDS = 0.15  # `timeout` sends its signal twice: to us, and to our group.
 _DYING_SECONDS = 0.3  # A call that is let go sooner would be paid for, and die with the command.
 _POLL_SECONDS = 0.1
+_INTERPRETERS = {".py": "python", ".js": "node", ".mjs": "node"}
 
 
 class CannotStart(Exception):
     def __init__(self, program: str, error: OSError) -> None:
         is_missing = isinstance(error, FileNotFoundError)
         why = "command not found" if is_missing else error.strerror
-        super().__init__(f"cannot run {printable(program)}: {why}")
+        super().__init__(printable(f"cannot run {program}: {why}{_advice(program)}"))
         self.status = _NOT_FOUND if is_missing else _CANNOT_RUN
+
+
+def _advice(program: str) -> str:
+    """For a command that was written as for a shell, or a script with no interpreter."""
+    interpreter = _INTERPRETERS.get(os.path.splitext(program)[1])
+    if os.path.isfile(program):
+        return f"; put {interpreter} before it" if interpreter else ""
+    if re.match(r"\w+=", program):
+        return "; set variables before lmcache run"
+    return "; leave out the quotes around the command" if " " in program else ""
 
 
 def run_child(command: Sequence[str], servers: RunServers) -> int:

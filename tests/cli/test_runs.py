@@ -92,6 +92,13 @@ def test_an_export_names_the_answers_that_are_gone_and_never_replaces_a_record(c
     assert json.loads(record.read_text().splitlines()[1])["status"] == "miss"
 
 
+def test_a_run_is_not_taken_for_the_file_to_export_to(command, two_runs, tmp_path):
+    for run in ("baseline", "last"):
+        assert f"give a FILE and --run {run}" in command("export", run).err
+        assert not (tmp_path / run).exists()
+    assert command("export", "./baseline").status == 0
+
+
 def test_a_plain_export_is_not_taken_for_a_run(command, two_runs):
     command("export", "all.jsonl")
     assert "export with --run RUN; there are 2 runs" in command("runs", "all.jsonl").err

@@ -121,6 +121,7 @@ def test_the_environment_lets_a_project_that_is_offline_by_default_record(monkey
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ('[tool.lmcache]\nmasks = ["tmp"]', "tool in .*lmcache.toml is a heading; remove it"),
         ('polcy = "never"', "unknown setting polcy in .*lmcache.toml; use policy$"),
         ('policy = "nevr"', "policy in .*lmcache.toml is 'nevr'; use one of never, read-write"),
         ("ttl_days = -1", "ttl_days in .* is -1; use a number of days"),

@@ -48,7 +48,7 @@ def other_reasons(found: RunDiff, most: int | None) -> Iterator[str]:
     for (role, how), count in Counter((p.after.role, _how(p)) for p in again).most_common(most):
         yield f"{count_of(count, f'{role} call' if role else 'call')}: the same request, {how}"
     if found.uncompared:
-        why = "their requests are gone" if found.is_complete else "--all reads them too"
+        why = "their requests are not stored" if found.is_complete else "--all reads them too"
         yield f"{count_of(found.uncompared, 'call')} with no label could not be paired: {why}"
     elif not found.is_complete:
         yield "(not every changed call was read; --all reads them)"
