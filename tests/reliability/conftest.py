@@ -1,5 +1,9 @@
+import threading
+
 import pytest
 
+from tests.http.helpers import chat_reply
+from tests.loopback import Loopback
 from tests.reliability.helpers import Worker
 
 
@@ -15,3 +19,16 @@ def start():
     yield start
     for worker in workers:
         worker.close()
+
+
+@pytest.fixture
+def server():
+    with Loopback(default=chat_reply("later")) as running:
+        yield running
+
+
+@pytest.fixture
+def release():
+    event = threading.Event()
+    yield event
+    event.set()
