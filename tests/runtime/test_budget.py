@@ -192,3 +192,15 @@ async def test_replies_with_no_usage_are_unpriced_and_do_not_run_on_under_a_budg
     with pytest.raises(BudgetExceededError, match="last 3 replies had no usage"):
         await run["a"].complete("d")
     assert run.report().total.unpriced_calls == 3
+
+
+async def test_a_call_does_not_wait_for_ever_for_an_outer_one_that_it_cannot_see(monkeypatch):
+    monkeypatch.setattr("lmcache.cache.merging.lease.LONGEST_CALL_SECONDS", 0)
+
+    async def agent(request):
+        in_a_pool = asyncio.get_running_loop().run_in_executor  # Which carries no context.
+        return (await in_a_pool(None, run["tool"].complete_sync, "inner")).value
+
+    roles = {"agent": Role(ScriptedLm(agent), "m"), "tool": Role(counting_lm(), "m")}
+    run = Runtime(roles, store="memory:", budget=Budget(tokens=100))
+    assert (await asyncio.wait_for(run["agent"].complete("hi"), PATIENCE)).value.text == "answer 1"

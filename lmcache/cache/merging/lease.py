@@ -186,7 +186,7 @@ class Lease:
             if not self.has_followers():
                 self.stand_down()
         elif self.is_overdue() and (held := self.reservation):
-            held.step_aside(is_paying=True)
+            held.step_aside(is_paying=False)  # It may be waiting for a call that waits for this.
 
 
 def _keep_leases() -> bool:
