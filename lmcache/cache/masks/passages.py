@@ -18,6 +18,7 @@ _ENVELOPE = re.compile(
     r"(.*_)?(id|type|reason|fingerprint|tier|at|time)|.*(Id|Type|Reason|Time|Version)"
     r"|object|role|status|model|provider|data|obfuscation"
 ).fullmatch
+_USERS_OWN = frozenset({"metadata", "parsed"})  # Inside these, those names are not the server's.
 # The answer once more, as tokens or as sound.
 _OTHER_FORMS = frozenset({"logprobs", "logprobsResult", "audio"})
 _OFFSET = re.compile(r"(start|end)(_char)?(_index|Index)?|text_offset").fullmatch
@@ -126,7 +127,7 @@ class Passages:
                 self.has_offsets |= type(item) is int and bool(_OFFSET(str(field)))
                 if isinstance(item, dict | list):
                     inner.append((item, (*path, field), is_fixed))
-                elif as_text(item) and ("metadata" in path or not _ENVELOPE(str(field))):
+                elif as_text(item) and not (_USERS_OWN.isdisjoint(path) and _ENVELOPE(str(field))):
                     self._add(("path", *path, field), place, is_fixed)
             pending += reversed(inner)
 
@@ -147,5 +148,5 @@ def _has_content(item: object) -> bool:
 
 
 def _is_bare_signed(node: Json) -> bool:
-    """With no type to say otherwise, what is signed is reasoning."""
-    return "type" not in node and is_signed(node)
+    """With no type or content to say otherwise, what is signed is reasoning."""
+    return "type" not in node and not node.get("content") and is_signed(node)

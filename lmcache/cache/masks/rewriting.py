@@ -46,6 +46,8 @@ def _masking_of(masked: Masked, answer: Answer) -> Masking:
             else:
                 quoted.add(value)
         rest += edited([text], [Edit(start, end, "\0") for start, end, _ in spans])
+    for value in _unmasked({value: masks[value] for value in quoted}, masked.texts):
+        pinned[value] = {value}  # The answer may mean that one, which has not changed.
     for value, trace in _traces_in(_plain("\0".join(rest)), masks, masked.texts):
         pinned.setdefault(value, set()).add(trace)
     numbered = [(number, value) for number, (_, value) in enumerate(masked.values)]
@@ -59,6 +61,13 @@ def _masking_of(masked: Masked, answer: Answer) -> Masking:
             (n, trace) for n, value in numbered for trace in sorted(pinned.get(value, ()))
         ),
     )
+
+
+def _unmasked(masks: dict[str, Mask], request: list[str]) -> set[str]:
+    """The values that a request also has outside its masks, as a clock in a sentence is."""
+    # A pattern's are masked wherever they stand, and its placeholder may spell one.
+    quotes = Quotes({value: mask for value, mask in masks.items() if mask.finds_all})
+    return {value for *_, value in quotes.find("\0".join(request))}
 
 
 def _traces_in(text: str, masks: dict[str, Mask], request: list[str]) -> Iterator[tuple[str, str]]:

@@ -36,6 +36,17 @@ def test_what_names_something_on_the_server_is_never_masked(body):
     assert statuses(CHAT, *bodies, masks=ALL) == ["miss", "miss"]
 
 
+@pytest.mark.parametrize(
+    ("more", "expected"), [({"parsed": {"id": A}}, "hit"), ({"signature": "c2ln"}, "miss")]
+)
+def test_no_hit_has_an_old_value_whatever_else_its_message_holds(more, expected):
+    replies = choice("stop", message={"content": A, **more}), YES
+    with client_with(*replies, masks=["uuid"]) as client:
+        _, second = (client.post(CHAT, json=chat(job)) for job in (A, B))
+    assert status(second) == expected
+    assert A not in second.text
+
+
 def test_nor_is_the_url_or_a_header():
     with client_with(YES, YES, YES, masks=ALL) as client:
         for version, header in (("2024-01-01", A), ("2025-01-01", A), ("2025-01-01", B)):

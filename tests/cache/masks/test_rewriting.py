@@ -95,6 +95,7 @@ def test_text_that_only_resembles_an_old_value_is_not_touched(mask, old, new, an
         ("date", "Monday, March 9, 2026", "Wednesday, April 1, 2026", "It is Monday."),
         ("timestamp", "2026-03-09T14:30:01Z", "2026-03-09T15:00:01Z", "At 2:30 PM."),
         ("timestamp", "2026-03-09T14:30:01Z", "2026-03-09T15:00:01Z", "20260309_143001.log"),
+        ("timestamp", "10:00:00 Due at 10:00:00", "11:30:05 Due at 10:00:00", "Due at 10:00:00"),
         (CODE, "code run-123", "code run-999", "run-123-4"),
         (CODE, "code 1.20.30", "code 2.00.11", "9.1.20.30"),
         ("date", "March 9, 2026", "April 1, 2026", "2026-03-09"),
