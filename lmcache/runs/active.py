@@ -135,7 +135,7 @@ class ActiveRun:
         arrival.is_live = True
         if self.follower and arrival.place is not None:
             self.follower.stop("a call that it made had to be paid for again")
-        if replaces and event.key and self.recorder.keeper and self.recorder.has_earlier_runs:
+        if replaces and event.key and self.recorder.keeper:
             with suppress(LmCacheError):
                 if earlier := await backend_of(event.store).lookup(event.key):
                     self.recorder.keeper.keep(earlier)

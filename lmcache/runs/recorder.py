@@ -4,17 +4,16 @@ import atexit
 import time
 import weakref
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 from lmcache.cache.engine.events import CallEvent
 from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.outcome import CacheStatus
-from lmcache.cache.policy import WRITES
+from lmcache.cache.policy import REFRESH, WRITES
 from lmcache.cache.store import LmCacheStore
 from lmcache.runs.arrival import Arrival
 from lmcache.runs.failures import failure_entry
-from lmcache.runs.folder import file_name, records_in
+from lmcache.runs.folder import file_name
 from lmcache.runs.keeper import Keeper
 from lmcache.runs.kept import answer_id
 from lmcache.runs.lines import Hit, hit_line, plain_hit, recorded
@@ -63,10 +62,6 @@ class Recorder:
         self._batch_size = _HITS_PER_BATCH
         self._busy_until = 0.0
         self._was_closed = False
-
-    @cached_property
-    def has_earlier_runs(self) -> bool:
-        return bool(records_in(self.path.parent))
 
     @property
     def is_written(self) -> bool:
@@ -128,7 +123,8 @@ class Recorder:
         if entry is None:
             return call_line(recorded(event, arrival, None, self.by))
         is_plain = not (event.reason or event.refused or event.error or not event.was_received)
-        if keeper and (self.keeps_all or entry.ttl or not is_plain):
+        # Refreshes of one key that overlap do not see what they replace.
+        if keeper and (self.keeps_all or entry.ttl or not is_plain or event.policy is REFRESH):
             known = arrival.recorded
             if not (self._earlier_are_kept and known and known.answer == answer_id(entry)):
                 keeper.keep(entry)

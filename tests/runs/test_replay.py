@@ -1,6 +1,7 @@
 import asyncio
 import time
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -19,7 +20,7 @@ from lmcache import (
 from lmcache.runs import replay
 from lmcache.testing import ScriptedLm
 from tests.helpers import DictStore, ask, counting_lm
-from tests.runs.workers import runtime
+from tests.runs.workers import runtime, slow_lm
 
 OFFLINE = ScriptedLm(lambda request: pytest.fail("a replay went live"))
 
@@ -44,6 +45,39 @@ async def test_a_replay_has_its_own_answers_after_a_refresh(location, name):
     assert [pair.texts[0] for pair in found.changed_answers] == first
     assert await texts(OFFLINE, "A", "B", "A", replay="last~1") == first
     assert await texts(OFFLINE, "A", "B", "A", replay="last") == first
+
+
+async def test_a_first_run_has_the_answers_that_it_replaced_itself():
+    async def program(lm, **options):
+        async with Runtime({"worker": Role(lm, "m")}, **options) as run:
+            ask_once = partial(run["worker"].complete, "A")
+            answers = [*await asyncio.gather(ask_once(), ask_once()), await ask_once()]
+        return [each.value.text for each in answers]
+
+    first = await program(slow_lm(), policy="refresh")
+    assert len(set(first)) == 3
+    assert await program(OFFLINE, replay="last") == first
+
+
+async def test_a_run_outlasts_a_refresh_by_a_run_in_another_folder():
+    lm = counting_lm()
+    await texts(lm, "A", store="./c.db")
+    assert await texts(lm, "A", store="./c.db", run_dir="other", policy="refresh") == ["answer 2"]
+    assert await texts(OFFLINE, "A", replay="last") == ["answer 1"]
+
+
+async def test_calls_with_one_key_are_told_apart_by_label_in_any_order():
+    async def program(lm, labels, **options):
+        answers = {}
+        async with Runtime({"worker": Role(lm, "m")}, **options) as run:
+            for label in labels:
+                with scope(label=label):
+                    answers[label] = (await run["worker"].complete("A")).value.text
+        return answers
+
+    first = await program(counting_lm(), "pq", policy="refresh")
+    assert await program(OFFLINE, "qp", replay="last") == first
+    assert first["p"] != first["q"]
 
 
 async def test_a_named_run_outlasts_a_refresh_that_is_no_run():

@@ -77,7 +77,7 @@ class Matcher:
                 self._first[key] = index
 
     def _add_twin(self, key: str, index: int, call: RecordedCall) -> None:
-        for name in (key, (key, call.label, call.after)):
+        for name in (key, (key, call.label), (key, call.label, call.after)):
             self._twins.setdefault(name, []).append(index)
 
     def take(self, key: str, label: str | None, after: str | None) -> int | None:
@@ -87,7 +87,7 @@ class Matcher:
                 return None
             self._is_taken[index] = True
             return index
-        for name in ((key, label, after), key):
+        for name in ((key, label, after), (key, label), key):
             indexes = self._twins.get(name)
             while indexes:
                 if not self._is_taken[index := indexes.pop()]:
