@@ -99,6 +99,16 @@ def test_vectors_that_come_out_of_order_go_by_their_index(server, client):
         assert is_right(embed(client, inputs), inputs)
 
 
+@pytest.mark.parametrize("spelled", [str, float])
+def test_indexes_that_are_no_whole_numbers_are_not_taken_for_the_order(server, client, spelled):
+    def spoil(reply):
+        reply["data"] = [each | {"index": spelled(each["index"])} for each in reply["data"][::-1]]
+
+    server.script(embeds(spoil))
+    assert [int(each["index"]) for each in embed(client, ["a", "b"]).json()["data"]] == [1, 0]
+    assert is_right(embed(client, ["a"]), ["a"])
+
+
 def test_an_input_that_failed_is_sent_again_and_the_others_are_not(server, client):
     embed(client, ["a"])
     server.script(embeds(lambda reply: reply["data"][1].update(embedding=None)))

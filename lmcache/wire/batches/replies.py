@@ -72,7 +72,9 @@ class BatchReply:
             raise MismatchError(f"it has {len(elements):,} vectors for {count:,} inputs")
         stated = [each.members.get("index") for each in elements]
         texts = [span.text_in(self.text) if span else "" for span in stated]
-        indexes = [int(text) if re.fullmatch(r"\d{1,9}", text) else 0 for text in texts]
+        if not all(re.fullmatch(r"[0-9]{0,9}|null", text) for text in texts):
+            raise UnknownShapeError("its indexes are not whole numbers")
+        indexes = [int(text) if text.isdigit() else 0 for text in texts]
         if not any(indexes):  # Some servers give none, or always 0. Google's leave out just the 0.
             return elements
         if sorted(indexes) != list(range(count)):
