@@ -8,7 +8,7 @@ from lmcache.cache.engine.question import shown_fingerprint
 from lmcache.cache.entry import HttpResponse, LmCacheEntry
 from lmcache.lm.errors import LmProviderError
 from lmcache.support import jsontext
-from lmcache.wire.secrets import scrub
+from lmcache.wire.secrets import hide_key_shapes, scrub
 
 _LONGEST_TEXT = 2**16
 _PLAIN = (str, int, float, bool, type(None))
@@ -20,7 +20,9 @@ def failure_entry(event: CallEvent, error: Exception) -> LmCacheEntry:
 
     def kept(value: object) -> object:
         # A provider's error may quote the request, as AWS's does with its session token.
-        return scrub(value, question.secrets())[:_LONGEST_TEXT] if isinstance(value, str) else value
+        if not isinstance(value, str):
+            return value
+        return hide_key_shapes(scrub(value, question.secrets()))[:_LONGEST_TEXT]
 
     are_plain = all(type(each) in _PLAIN for each in error.args)
     described = {

@@ -98,6 +98,11 @@ def hide_in_urls(text: str, stand_in: StandIn = _redacted) -> str:
     return _PARAMETER.sub(parameter, text)
 
 
+def hide_key_shapes(text: str) -> str:
+    """Hides what opens as the keys of well-known providers do, though the process knows no such."""
+    return _KEY_SHAPE.sub(lambda found: _redacted(found[0]), text)
+
+
 def scrub(message: str, secrets: Iterable[str] = ()) -> str:
     """An error or a log line, fit to be shown: without `secrets`, or any that the process knows."""
     return hide_in_urls(hide_values(message, spellings_of([*secrets, *secret_values()])))
@@ -115,7 +120,7 @@ def scrub_command(arguments: Sequence[str]) -> list[str]:
         else:
             text = _hide_named(_OPTION, _hide_named(_ASSIGNED, scrub(argument)))
             text = _LOGIN.sub(lambda found: found[1] + _redacted(found[0]), text)
-            scrubbed.append(_KEY_SHAPE.sub(lambda found: _redacted(found[0]), text))
+            scrubbed.append(hide_key_shapes(text))
     return scrubbed
 
 

@@ -12,6 +12,7 @@ from botocore.exceptions import ClientError
 from lmcache import CacheMissError, LmProviderError, Role, Runtime
 from lmcache.cli.main import main
 from lmcache.http import capture
+from lmcache.testing import ScriptedLm
 from tests.helpers import stored_bytes
 from tests.http.helpers import CHAT, chat, chat_reply
 from tests.loopback import Loopback, Reply
@@ -112,3 +113,16 @@ async def test_nor_is_one_in_an_adapters_url(server, traces, monkeypatch, tmp_pa
             await run["only"].complete("c")
     assert "endpoint" not in str(miss.value)
     assert "MARKER" not in await asyncio.to_thread(traces) + str(failure.value) + str(miss.value)
+
+
+async def test_nor_is_a_key_that_only_the_users_own_lm_knows_and_its_error_repeats(traces):
+    def fail(request):
+        raise ValueError(f"Illegal header value b'Bearer sk-{KEY} '")
+
+    async with Runtime(
+        {"only": Role(ScriptedLm(fail), "m")}, store="./shards", name="first"
+    ) as run:
+        with pytest.raises(ValueError, match=KEY):
+            await run["only"].complete("a")
+    kept = await asyncio.to_thread(traces)
+    assert "Illegal header value" in kept and "MARKER" not in kept
