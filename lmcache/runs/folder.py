@@ -115,7 +115,8 @@ def _what_there_is(folder: Path, records: list[RecordFile]) -> str:
         return f"there are no {'other ' if records else ''}runs in {folder}"
     count = "is 1 run" if len(records) == 1 else f"are {len(records):,} runs"
     more = ", and more that lmcache runs lists" if len(shown) > len(named) else ""
-    return f"there {count}: {', '.join(named)}{more}"
+    which = ", and the newest of each name is" if len(shown) < len(records) else ""
+    return f"there {count}{which}: {', '.join(named)}{more}"
 
 
 def _readable(records: list[RecordFile]) -> Iterator[RunSummary]:
