@@ -194,13 +194,29 @@ def management(options: argparse.Namespace) -> None:
     print(json.dumps(measured("management.py"), indent=2), flush=True)
 
 
+def view(options: argparse.Namespace) -> None:
+    print(json.dumps(measured("view.py"), indent=2), flush=True)
+
+
 def median_of(rounds: list[dict[str, float]], name: str) -> float:
     return statistics.median(each[name] for each in rounds)
 
 
 PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
     part.__name__: part
-    for part in (calls, flight, peers, proxy, replay, hooks, stall, imports, management, scale)
+    for part in (
+        calls,
+        flight,
+        peers,
+        proxy,
+        replay,
+        hooks,
+        stall,
+        imports,
+        management,
+        view,
+        scale,
+    )
 }
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ from lmcache import LmRequest, Role, Runtime, manage, scope
 from lmcache.testing import ScriptedLm
 
 
-async def record(name: str, numbers: range, instructions: str | None = None) -> str:
+async def record(name: str | None, numbers: range, instructions: str | None = None) -> str:
     """Returns the run's id."""
     lm = ScriptedLm(lambda request: prose(request.messages[0].text[:20], 1000), usd="0.002")
     roles = {"solver": Role(lm, "model"), "judge": Role(lm, "model", system=instructions)}
@@ -39,7 +39,7 @@ async def record(name: str, numbers: range, instructions: str | None = None) -> 
                 if instructions:
                     await run["judge"].complete(solution.value.text)
             lm.requests.clear()
-    return (await manage.runs(name)).summary.id
+    return (await manage.runs("last")).summary.id
 
 
 def measure(client: httpx2.Client, path: str) -> dict:
@@ -59,7 +59,7 @@ def measure(client: httpx2.Client, path: str) -> dict:
 
 def measure_pages(entries: int, calls: int) -> dict:
     problems = calls // 2
-    asyncio.run(record("others", range(problems, entries - calls)))
+    asyncio.run(record(None, range(problems, entries - calls)))
     before = asyncio.run(record("before", range(problems), "Is it right?"))
     after = asyncio.run(record("after", range(problems), "Is it right and whole?"))
     pages = {
