@@ -97,7 +97,7 @@ async def test_a_run_that_is_unknown_ambiguous_or_newer_gets_an_error_with_what_
     for _ in range(17):
         write_record([], "baseline", True)
     digits = [each.id[0] for each in records_in(workspace_folder())]
-    there_is = r"; there are 1\d runs: 'baseline' \([0-9a-f]{8}\)"
+    there_is = r"; there are 1\d runs, and the newest of each name is: 'baseline' \([0-9a-f]{8}\)"
     for run, error in {
         "baselin": "no run has the name, id or path 'baselin'",
         "a\0b": "no run has the name, id or path .*",
