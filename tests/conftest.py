@@ -5,6 +5,7 @@ import signal
 from importlib.util import find_spec
 
 import pytest
+import trustme
 from hypothesis import HealthCheck, settings
 
 from lmcache import InMemoryLmCache, open_store
@@ -64,6 +65,19 @@ def isolated(tmp_path, monkeypatch):
     collapses.warned.clear()
     yield
     unwritten._backlogs.clear()  # Or a broken store would be tried again until the exit.
+
+
+@pytest.fixture(scope="session")
+def one_certificate(tmp_path_factory):
+    path = tmp_path_factory.mktemp("trusted") / "authority.pem"
+    trustme.CA().cert_pem.write_to_path(path)
+    return str(path)
+
+
+@pytest.fixture(autouse=True)
+def few_certificates(one_certificate, monkeypatch):
+    """Each new HTTP client would take 30 ms to read the system's, which no test needs."""
+    monkeypatch.setenv("SSL_CERT_FILE", one_certificate)
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from lmcache.http import CachingTransport
 from tests.helpers import run_python
 from tests.http.helpers import CHAT, any_api, chat, chat_reply, client_of, status, text_of
 from tests.loopback import Loopback, Reply, wire_events
+from tests.redis_server import wait_until
 from tests.warm import COLD_PYTHON
 
 
@@ -25,7 +26,7 @@ def test_an_upstream_that_is_slow_cut_off_or_down_raises_as_it_would_uncached(se
     server.close()
     with pytest.raises(httpx2.ConnectError):
         client.post(CHAT, json=chat())
-    assert client.cache.report().total.failed == 3
+    wait_until(lambda: client.cache.report().total.failed == 3)  # The slow one ends by itself.
     offline = {"x-lmcache-policy": "cache-only"}
     assert client.post(CHAT, json=chat(), headers=offline).status_code == 412
 

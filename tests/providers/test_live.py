@@ -18,6 +18,11 @@ pytestmark = pytest.mark.skipif(
 CAPITAL = Message.user("What is the capital of France?")
 
 
+@pytest.fixture
+def few_certificates():
+    """A real server may need the system's."""
+
+
 def greedy(*messages, tokens=16, **fields):
     # Through `extra`, as the Messages API itself has no temperature.
     hints = {"extra": {"temperature": 0}}

@@ -27,6 +27,7 @@ from tests.http.helpers import (
     proxied_client_of,
     status,
     text_of,
+    time_out_once_forwarded,
 )
 from tests.providers.helpers import adapter
 from tests.redis_server import wait_until
@@ -85,8 +86,11 @@ def test_the_retry_after_a_timeout_gets_the_answer_that_was_paid_for(
     server.script(chat_reply("paid", hold=release))
     store = InMemoryLmCache()
     with connect(server, store, repeats=repeats) as client:
-        with pytest.raises(httpx2.ReadTimeout):
-            client.post(CHAT, json=chat(), timeout=0.2)
+        if connect is proxied_client_of:
+            time_out_once_forwarded(client, server, chat())
+        else:
+            with pytest.raises(httpx2.ReadTimeout):
+                client.post(CHAT, json=chat(), timeout=0.2)
         assert server.wait_for_requests(1)
         release.set()
         wait_until(lambda: client.cache.report().total.spent.llm_calls == 1)

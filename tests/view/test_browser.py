@@ -20,8 +20,6 @@ from tests.helpers import PATIENCE, counting_lm, files_under
 from tests.loopback import Loopback
 from tests.view.recorded import FIELDS, make_runs
 
-pytestmark = pytest.mark.xdist_group("browser")
-
 OFFLINE = [
     "--disable-background-networking",
     "--no-proxy-server",

@@ -28,8 +28,15 @@ from lmcache.cache.explain.nearest import find_nearest
 from lmcache.lm.value import to_data
 from lmcache.providers import OpenAiLm
 from lmcache.support.waiting import run_blocking
-from tests.helpers import DictStore, ask, counting_lm, entry_for
+from tests.helpers import PATIENCE, DictStore, ask, counting_lm, entry_for
 from tests.loopback import Loopback, recorded
+
+
+@pytest.fixture(autouse=True)
+def patient_search(monkeypatch):
+    """On a busy machine a search would run out of time."""
+    monkeypatch.setattr("lmcache.cache.explain.miss._SEARCH_SECONDS", PATIENCE)
+    monkeypatch.setattr("lmcache.cache.explain.scan._STALLED_SECONDS", PATIENCE)
 
 
 async def miss(store, request, provider=None, **options):
