@@ -1,7 +1,7 @@
 """What recording, following and reading runs cost: `runs.py [CALLS]` prints its figures as JSON.
 
-Times are processor time, but for `ordering_seconds`. Every run's hits are counted, and every
-diff's cause is checked. CALLS, 100,000 by default, is the size of the large runs.
+Times are processor time, and `ordering_seconds` has the clock's too. Every run's hits are counted,
+and every diff's cause is checked. CALLS, 100,000 by default, is the size of the large runs.
 """
 
 import asyncio
@@ -76,12 +76,12 @@ async def hit_microseconds() -> dict[str, float]:
     return {name: round(each / (HITS - TURN) * 1e6, 1) for name, each in seconds.items()}
 
 
-def ordering_seconds(host: str) -> dict[str, float]:
+def ordering_seconds(host: str) -> dict[str, object]:
     """Workers that each make calls of 1 ms in a row, every other one to a request they share."""
     steps = range(QUICK_CALLS // WORKERS // 2)
 
-    def timed(run: Runtime, hits: int | None) -> float:
-        role, began = run["judge"], time.perf_counter()
+    def timed(run: Runtime, hits: int) -> dict[str, float]:
+        role, began = run["judge"], (time.perf_counter(), time.process_time())
 
         async def work(worker: int) -> None:
             for step in steps:
@@ -98,9 +98,9 @@ def ordering_seconds(host: str) -> dict[str, float]:
 
         with run, ThreadPoolExecutor(WORKERS) as pool:
             asyncio.run(gathered()) if host == "tasks" else list(pool.map(block, range(WORKERS)))
-            took = time.perf_counter() - began
+            clock, processor = time.perf_counter() - began[0], time.process_time() - began[1]
         assert run.report().total.hits == hits
-        return round(took, 2)
+        return {"clock": round(clock, 2), "processor": round(processor, 2)}
 
     def made(store: str, **options) -> Runtime:
         return runtime(lambda _: ANSWER, 0.001, "distinct", store=f"./{host}-{store}.db", **options)

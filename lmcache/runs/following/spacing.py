@@ -10,6 +10,7 @@ GAP_SECONDS = 0.005
 # While answers lead to requests, a caller that is merely slow is worth waiting for.
 _LONG_GAP_SECONDS = 0.04
 _SLOWEST_REACTION_SECONDS = 0.1  # A caller that takes longer is at other work.
+_REACTIONS_PER_GAP = 4
 _ANSWERS_PER_REQUEST = 3
 _ALLOWANCE_SECONDS = 2.0
 _ALLOWANCE_SHARE = 0.05
@@ -17,7 +18,7 @@ _LONGEST_QUEUE_SECONDS = 2.0
 
 
 class Spacing:
-    """After an answer, the next waits for a new request, or about as long as one takes to come.
+    """After an answer, the next waits for a new request, or a few times as long as one takes.
 
     The waits add up to two seconds and a twentieth of the run's time at most, so they never limit
     the throughput of a busy run.
@@ -88,5 +89,5 @@ class Spacing:
         if not self.awaits_request or self._cost >= allowance:
             return 0
         is_long = self._likely_request > 0 or self._last is not None
-        long, short = max(_LONG_GAP_SECONDS, 4 * self._reaction), max(GAP_SECONDS, self._reaction)
-        return self._given_at + (long if is_long else short) - now
+        least = _LONG_GAP_SECONDS if is_long else GAP_SECONDS
+        return self._given_at + max(least, _REACTIONS_PER_GAP * self._reaction) - now
