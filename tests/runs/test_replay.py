@@ -19,7 +19,7 @@ from lmcache import (
 )
 from lmcache.runs import replay
 from lmcache.testing import ScriptedLm
-from tests.helpers import DictStore, ask, counting_lm
+from tests.helpers import DictStore, ask, counting_lm, entry_for
 from tests.runs.workers import runtime, slow_lm
 
 OFFLINE = ScriptedLm(lambda request: pytest.fail("a replay went live"))
@@ -211,3 +211,13 @@ async def test_a_repeat_has_its_recorded_number_though_a_call_that_will_be_left_
             assert [await ask_as("patient"), await ask_as("patient")] == ["answer 2", "answer 3"]
             left.cancel()
             await asyncio.wait([left])
+
+
+async def test_a_call_that_lost_a_race_to_the_same_answer_replays():
+    async def same(request):
+        await open_store("c.db").put(theirs.key, theirs)
+        return theirs.response
+
+    theirs = entry_for(ask("A"), "same")
+    assert await texts(ScriptedLm(same), "A", store="./c.db") == ["same"]
+    assert await texts(OFFLINE, "A", replay="last") == ["same"]

@@ -68,7 +68,7 @@ async def store(call: Call, reply: Reply, bill: Paid) -> Answer | None:
             flight.entry = event.entry
     if call.masked_key:
         call.engine.chains.note(event.entry, call.masked_key.masked)
-    if event.entry is entry:
+    if event.entry is entry or _content(event.entry) == _content(entry):
         return answer
     event.reason = "another caller's answer came first"
     return call.answer_in(event.entry)
@@ -128,6 +128,8 @@ async def _write(call: Call, key: LmCacheKey, entry: LmCacheEntry) -> LmCacheEnt
         if _wins_over(call, earlier):
             return earlier
         await _finished(call, entry, backend.write(key, entry, replace=True))
+    elif earlier:  # The same answer. A replay will look for the entry that the store has.
+        entry = earlier
     unwritten.store_took(backend, key)
     if call.has_exact_entry:  # That is read first, and would undo the refresh.
         exact = with_fields(entry, key=call.exact.key, masks=None, version=1)
