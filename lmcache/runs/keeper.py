@@ -22,6 +22,7 @@ logger = logging.getLogger("lmcache")
 
 _BATCH_SECONDS = 0.1
 _MOST_WAITING = 50_000
+_KEYS_PER_FLUSH = 5000
 _CLOSING_SECONDS = 30.0
 
 
@@ -29,7 +30,7 @@ class Keeper:
     """Keeps answers for later replays. No failure here reaches a call."""
 
     def __init__(self, store: LmCacheStore) -> None:
-        self._kept = kept_store(store)
+        self._store, self._kept = store, kept_store(store)
         self._waiting: list[LmCacheEntry] = []
         self._queue = WorkerQueue(1)
         self._owner: str | None = None  # The process in which a job is due.
@@ -48,6 +49,15 @@ class Keeper:
             is_due, self._owner = self._owner == process_id(), process_id()
         if not is_due:
             self._job = self._queue.submit(lambda: run_blocking(self._write_waiting()))
+
+    async def keep_stored(self, keys: Sequence[LmCacheKey]) -> None:
+        """Keeps what the store has under these keys now."""
+        for start in range(0, len(keys), _KEYS_PER_FLUSH):
+            batch = keys[start : start + _KEYS_PER_FLUSH]
+            async for _, entry, _ in catalog_of(self._store).read_many(batch, full=False):
+                if entry:
+                    self.keep(entry)
+            await self.flush()
 
     async def _write_waiting(self) -> None:
         await wait(self._hurry, _BATCH_SECONDS)
@@ -83,10 +93,4 @@ async def keep_for_replays(store: LmCacheStore, keys: Sequence[LmCacheKey]) -> N
     """Keeps the answers under those of these keys that a run on record used."""
     catalog, keeper = catalog_of(store), Keeper(store)
     used = await result_of(in_thread(last_uses, catalog.location, -inf)) if keys else {}
-    wanted = [key for key in keys if key in used]
-    for start in range(0, len(wanted), _MOST_WAITING):
-        batch = wanted[start : start + _MOST_WAITING]
-        async for _, entry, _ in catalog.read_many(batch, full=False):
-            if entry:
-                keeper.keep(entry)
-        await keeper.flush()
+    await keeper.keep_stored([key for key in keys if key in used])

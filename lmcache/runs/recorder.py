@@ -8,6 +8,8 @@ from pathlib import Path
 
 from lmcache.cache.engine.events import CallEvent
 from lmcache.cache.entry import LmCacheEntry
+from lmcache.cache.errors import LmCacheError
+from lmcache.cache.keys.key import LmCacheKey
 from lmcache.cache.outcome import CacheStatus
 from lmcache.cache.policy import REFRESH, WRITES
 from lmcache.cache.store import LmCacheStore
@@ -26,6 +28,7 @@ from lmcache.support import upkeep
 from lmcache.support.process import LOCK
 from lmcache.support.waiting import run_blocking
 
+_MOST_TO_KEEP = 200_000
 _HITS_PER_BATCH = 128
 _SECONDS_PER_WRITE = 0.005
 _WRITES_IN_A_BURST = 32
@@ -49,6 +52,8 @@ class Recorder:
         self.keeper = None if is_read_only else Keeper(store)
         # SQLite drops nothing by itself, and a refresh through a run keeps what it replaces.
         is_safe = isinstance(store, SqliteLmCache) and not (store.ttl or store.max_bytes)
+        self._is_safe = is_safe
+        self._to_keep: list[LmCacheKey] = []  # At the end, since copying is slower than a hit.
         self.keeps_all = header.is_named or not is_safe
         self._earlier_are_kept = bool(
             followed
@@ -82,6 +87,7 @@ class Recorder:
     def go_on_after_a_fork(self) -> None:
         """Such a process may end with no clean-up, so it holds nothing back."""
         self.by, self._batch, self._batch_size = FORKED, [], 1
+        self._to_keep = []
 
     def add(self, event: CallEvent, arrival: Arrival) -> None:
         line = self._as_line(event, arrival)
@@ -127,7 +133,11 @@ class Recorder:
         if keeper and (self.keeps_all or entry.ttl or not is_plain or event.policy is REFRESH):
             known = arrival.recorded
             if not (self._earlier_are_kept and known and known.answer == answer_id(entry)):
-                keeper.keep(entry)
+                can_wait = self._is_safe and is_plain and not (entry.ttl or self.by)
+                if can_wait and event.status is _HIT and len(self._to_keep) < _MOST_TO_KEEP:
+                    self._to_keep.append(LmCacheKey(entry.key))
+                else:
+                    keeper.keep(entry)
         if event.status is _HIT and is_plain and arrival.key is event.key and not event.is_nested:
             return plain_hit(event, arrival, entry)
         return call_line(recorded(event, arrival, entry, self.by))
@@ -146,6 +156,10 @@ class Recorder:
             self.open()
         self._write_batch()
         if self.keeper:
+            with LOCK:
+                keys, self._to_keep = self._to_keep, []
+            with suppress(LmCacheError):
+                await self.keeper.keep_stored(list(dict.fromkeys(keys)))
             await self.keeper.flush()
         with LOCK:
             if self._writer:

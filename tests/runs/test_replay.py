@@ -80,10 +80,11 @@ async def test_calls_with_one_key_are_told_apart_by_label_in_any_order():
     assert first["p"] != first["q"]
 
 
-async def test_a_named_run_outlasts_a_refresh_that_is_no_run():
+@pytest.mark.parametrize("earlier", ["baseline", None])
+async def test_a_named_run_outlasts_a_refresh_that_is_no_run(earlier):
     lm = counting_lm()
-    for _ in range(2):
-        await texts(lm, "A", store="./c.db", name="baseline")
+    for name in (earlier, "baseline"):
+        await texts(lm, "A", store="./c.db", name=name)
     await CachedLm(lm, open_store("c.db"), "refresh").complete(ask("A"))
     assert await texts(OFFLINE, "A", replay="baseline", name="baseline") == ["answer 1"]
     assert not (await manage.runs("baseline")).summary.replay_of
