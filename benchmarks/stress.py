@@ -11,6 +11,7 @@ import itertools
 import logging
 import os
 import random
+import re
 import sys
 import tempfile
 import time
@@ -30,7 +31,8 @@ KILLS = 100
 LONG_CALLS, LONG_SECONDS = 2000, 30
 MAX_BYTES, ANSWER_BYTES = 16 * 2**20, 20_000
 
-logging.getLogger("lmcache").addFilter(lambda record: "temperature" not in record.getMessage())
+EXPECTED_WARNINGS = re.compile("temperature|being evicted")
+logging.getLogger("lmcache").addFilter(lambda said: not EXPECTED_WARNINGS.search(said.getMessage()))
 
 
 @contextmanager
@@ -160,7 +162,7 @@ async def fill(parent, location, name):
 
 def size_now(store, location):
     if "://" in location:
-        return sum(size for _, size, _ in store._backend.headers())
+        return sum(store._backend.entry_sizes().values())
     size = 0
     for file in [*Path().glob("cache.sqlite*"), *Path().glob("shards/*/*.json")]:
         with suppress(FileNotFoundError):
