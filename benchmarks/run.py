@@ -186,6 +186,14 @@ def replay(options: argparse.Namespace) -> None:
     print(json.dumps(measured("replay.py"), indent=2), flush=True)
 
 
+def masks(options: argparse.Namespace) -> None:
+    print(json.dumps(measured("masks.py"), indent=2), flush=True)
+
+
+def runs(options: argparse.Namespace) -> None:
+    print(json.dumps(measured("runs.py"), indent=2), flush=True)
+
+
 def hooks(options: argparse.Namespace) -> None:
     print(json.dumps(measured("hooks.py"), indent=2), flush=True)
 
@@ -211,6 +219,8 @@ PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
         proxy,
         replay,
         hooks,
+        masks,
+        runs,
         stall,
         imports,
         management,

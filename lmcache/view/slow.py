@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 _MOST_READS = 8
 _KEPT_PER_SECOND = 60
+_LEAST_KEPT_SECONDS = 10  # Longer than a page takes to ask again.
 
 
 class _Read:
@@ -25,7 +26,7 @@ class _Read:
 
     def _ended(self, _: object) -> None:
         now = time.monotonic()
-        self.stale_at = now + (now - self._started) * _KEPT_PER_SECOND
+        self.stale_at = now + max((now - self._started) * _KEPT_PER_SECOND, _LEAST_KEPT_SECONDS)
 
 
 class SlowReads:
