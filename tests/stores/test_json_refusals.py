@@ -2,12 +2,12 @@
 
 import errno
 import os
-import time
+from types import SimpleNamespace
 
 import pytest
 
 from lmcache import CachedLm, JsonShardLmCache, LmCacheFailure
-from tests.helpers import ask, counting_lm, files_under
+from tests.helpers import PATIENCE, ask, counting_lm, files_under
 
 
 @pytest.fixture
@@ -47,7 +47,9 @@ def test_a_hit_outlasts_a_passing_refusal(lm, monkeypatch):
 
 def test_a_refusal_that_lasts_is_a_fault_after_a_second(lm, monkeypatch):
     pauses = []
-    monkeypatch.setattr(time, "sleep", pauses.append)
+    # Only this write's pauses: other threads sleep too, and the answer is tried again later.
+    monkeypatch.setattr("lmcache.stores.json.files.time", SimpleNamespace(sleep=pauses.append))
+    monkeypatch.setattr("lmcache.cache.engine.unwritten.RETRY_SECONDS", PATIENCE)
     refuse(monkeypatch, "replace", times=1000)
     with pytest.raises(LmCacheFailure, match="Access is denied"):
         lm.complete_sync(ask(), "refresh")
