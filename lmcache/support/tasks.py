@@ -86,11 +86,6 @@ async def on_asyncio(work: Coroutine[Any, Any, T]) -> T:
         task.cancel()  # After Ctrl-C the work must not go on behind the caller's back.
 
 
-def run_sync(work: Coroutine[Any, Any, T]) -> T:
-    """Runs `work` for a blocking caller, always on one loop, which its clients may keep."""
-    return run_blocking(on_asyncio(work))
-
-
 def start_on(loop: Loop, work: Coroutine[Any, Any, T]) -> Task[T]:
     """Starts `work` on `loop`, from any thread, with the caller's context variables."""
     done: Future[T] = promise()
