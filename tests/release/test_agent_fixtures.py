@@ -1,15 +1,14 @@
 """Released masked entries, pieces, run records and exported runs open whole, and replay."""
 
-import base64
 import json
 import shutil
 
 import pytest
 
-from lmcache import manage, open_store
+from lmcache import manage
 from tests.helpers import keys_of
-from tests.redis_server import RedisServer
 from tests.release import agent_program
+from tests.release.opening import opened
 from tests.release.record import FIXTURES
 
 
@@ -25,19 +24,8 @@ def expected(folder):
 
 @pytest.fixture(params=["run/lm-cache.sqlite", "shards", "export.jsonl", "redis.json"])
 async def released(request, folder):
-    path = folder / request.param
-    if path.name == "export.jsonl":
-        store = open_store("memory:")
-        await manage.import_entries(store, path)
+    async with opened(folder / request.param, request, has_redis_dumps=True) as store:
         yield store
-    elif path.name == "redis.json":
-        request.getfixturevalue("needs_redis")
-        with RedisServer() as server:
-            for name, value in json.loads(path.read_bytes()).items():
-                server.admin("RESTORE", name, 0, base64.b64decode(value))
-            yield open_store(server.url)
-    else:
-        yield open_store(path)
 
 
 async def test_a_released_agents_store_opens_whole_and_hits(released, expected):

@@ -1,17 +1,16 @@
 """What was stored in a released format opens whole, and its keys still hit."""
 
-import base64
 import json
 import shutil
 
 import pytest
 
-from lmcache import manage, open_store
+from lmcache import manage
 from lmcache.support import jsontext
 from lmcache.testing import ScriptedLm
 from tests.helpers import keys_of
-from tests.redis_server import RedisServer
 from tests.release import program
+from tests.release.opening import opened
 from tests.release.record import FIXTURES, upstream
 
 
@@ -22,19 +21,8 @@ def folder(request, tmp_path):
 
 @pytest.fixture(params=["cache.sqlite", "shards", "export.jsonl", "redis.json"])
 async def released(request, folder):
-    path = folder / request.param
-    if path.name == "export.jsonl":
-        store = open_store("memory:")
-        await manage.import_entries(store, path)
+    async with opened(folder / request.param, request) as store:
         yield store
-    elif path.name == "redis.json":
-        request.getfixturevalue("needs_redis")
-        with RedisServer() as server:
-            for name, value in json.loads(path.read_bytes()).items():
-                server.admin("SET", name, base64.b64decode(value))
-            yield open_store(server.url)
-    else:
-        yield open_store(path)
 
 
 @pytest.mark.parametrize("masks", ["", "uuid,tmp,cwd,date,timestamp,re:[A-Za-z]{2,}"])
