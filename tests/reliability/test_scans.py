@@ -6,11 +6,13 @@ import shutil
 import sqlite3
 import threading
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from lmcache import manage, open_store
 from lmcache.cache.backend import catalog_of
+from lmcache.stores.sqlite.scan import Scan
 from tests.helpers import PATIENCE, ask, run_python
 from tests.redis_server import wait_until
 from tests.reliability.helpers import answers_to, billed_lm, sql
@@ -111,3 +113,14 @@ async def test_a_listing_that_is_half_read_holds_no_snapshot():
         await write(lm, id(listing))
         assert has_no_reader()
         await listing.aclose()
+
+
+async def test_a_scan_that_is_abandoned_between_two_statements_ends():
+    await answers_to(billed_lm(FILE), ["before"])
+
+    async def work(db):
+        scan.abandon()
+        return await db.execute_fetchall(ENDLESS)
+
+    scan = Scan(Path(FILE).absolute(), work)
+    assert await asyncio.wait_for(asyncio.to_thread(scan.run, "ro"), PATIENCE) is None

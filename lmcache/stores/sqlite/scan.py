@@ -30,6 +30,7 @@ Work = Callable[["aiosqlite.Connection"], Awaitable[T]]
 
 # After this many a fork waits instead, or a program that keeps forking could never finish a scan.
 _MOST_INTERRUPTIONS = 3
+_STEPS_PER_CHECK = 1_000_000
 
 _open: "set[Scan[Any]]" = set()
 _may_open = threading.Lock()
@@ -78,6 +79,8 @@ class Scan(Generic[T]):
     def _connect(self, mode: str) -> sqlite3.Connection:
         connection = connect(self._path, mode)
         connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000:.0f}")
+        # An interrupt that comes between two statements is lost.
+        connection.set_progress_handler(lambda: self._is_abandoned, _STEPS_PER_CHECK)
         self._connection = connection
         return connection
 
