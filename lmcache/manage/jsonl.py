@@ -2,21 +2,18 @@
 
 import io
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
 from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.errors import DamagedEntryError, NewerEntryError
+from lmcache.stores.export_lines import classify, is_export
 
 File = str | os.PathLike[str] | IO[bytes]
-
-_is_opening = re.compile(rb'{"version":[0-9]+,("key":"[0-9a-f]{64}"|"totals":{"calls")').match
-_is_of_a_run = re.compile(r'{\s*("version":\s*1,\s*"totals"|"status"|"kept"):.*}').fullmatch
 
 
 @contextmanager
@@ -34,17 +31,15 @@ def writing(file: File) -> Iterator[IO[bytes]]:
     path = path.resolve()
     if not path.parent.is_dir():
         raise ValueError(f"there is no folder {path.parent} to export to")
-    opening = b""
-    with suppress(FileNotFoundError), path.open("rb") as earlier:
-        opening = earlier.read(100)
+    has_content = path.exists() and path.stat().st_size > 0
     # A slip of the hand must not put an export in place of the store itself.
-    if opening and not _is_opening(opening):
+    if has_content and not is_export(path):
         raise ValueError(f"{path} is there already and is not an export; give another name")
     handle, partial = tempfile.mkstemp(".tmp", f".{path.name}.", path.parent)
     try:
         with open(handle, "wb") as stream:
             yield stream
-            if opening and not stream.tell():
+            if has_content and not stream.tell():
                 raise ValueError(f"the store is empty and {path} is not; give another name")
             stream.flush()
             os.fsync(handle)  # People delete the store next.
@@ -78,17 +73,21 @@ class Reader:
         try:
             for number, line in enumerate(iter(self._text.readline, ""), 1):
                 # Joining two files leaves the second's byte-order mark at the start of a line.
-                if (line := line.removeprefix("\ufeff").strip()) and not _is_of_a_run(line):
-                    yield self._parse(number, line)
+                if (line := line.removeprefix("\ufeff").strip()) and (
+                    entry := self._parse(number, line)
+                ):
+                    yield entry
         except UnicodeDecodeError:
             raise ValueError(
                 f"{self._name} is not UTF-8 text; give a file that lmcache export wrote"
             ) from None
 
-    def _parse(self, number: int, line: str) -> LmCacheEntry:
+    def _parse(self, number: int, line: str) -> LmCacheEntry | None:
         try:
             return LmCacheEntry.from_bytes(line)
         except DamagedEntryError as error:
+            if (found := classify(line.encode())) and found.kind != "entry":
+                return None
             why = str(error).replace("line 1 column", "column")
             raise ValueError(f"line {number} of {self._name} is not an entry: {why}") from None
         except NewerEntryError as error:

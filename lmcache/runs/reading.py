@@ -1,4 +1,4 @@
-"""Reading a run's record, or the record at the top of an exported run."""
+"""Reading a run's record, or the record in an exported run."""
 
 import os
 import sys
@@ -15,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from lmcache.runs.record import RECORD_VERSION, Checkpoint, Header, RecordedCall, RunTotals
 from lmcache.runs.totals import NO_CALLS, totals_of
+from lmcache.stores.export_lines import classify, is_export
 from lmcache.stores.open import url_scheme
 from lmcache.support import jsontext
 
@@ -67,8 +68,9 @@ def read_summary(path: Path) -> RunSummary:
 def read_calls(path: Path) -> list[RecordedCall]:
     """In the order in which they were asked, numbered from 1."""
     with path.open("rb") as file:
-        _read_header(file, path)
-        calls = [line for line in _lines(file, path) if isinstance(line, RecordedCall)]
+        _, exported_totals = _read_header(file, path)
+        lines = _exported_calls(file, path) if exported_totals else _lines(file, path)
+        calls = [line for line in lines if isinstance(line, RecordedCall)]
     calls.sort(key=attrgetter("asked"))
     for number, call in enumerate(calls, 1):
         call.number = number
@@ -92,9 +94,7 @@ def _read_header(file: IO[bytes], path: Path) -> tuple[Header, Checkpoint | None
     except ValueError:
         data = None
     if not isinstance(data, dict) or "run" not in data:
-        is_export = isinstance(data, dict) and "key" in data
-        hint = "; it has entries but no run: export with --run RUN" if is_export else ""
-        raise RecordError(f"{path} is not the record of a run, in UTF-8{hint}")
+        data = _header_further_down(file, path)
     if data.get("version") != RECORD_VERSION:
         raise RecordError(
             f"{path} is a run of version {data.get('version')!r}, and this release reads "
@@ -105,6 +105,35 @@ def _read_header(file: IO[bytes], path: Path) -> tuple[Header, Checkpoint | None
         return header, adapter_of(Checkpoint).validate_python(data) if "totals" in data else None
     except ValidationError as error:
         raise _damaged(path, 1, error) from None
+
+
+def _header_further_down(file: IO[bytes], path: Path) -> Any:
+    """Sorting an exported run's lines moves its header."""
+    if not is_export(path):
+        raise RecordError(f"{path} is not the record of a run, in UTF-8")
+    file.seek(0)
+    for line in file:
+        if (found := classify(line)) and found.kind == "header":
+            return jsontext.load(line.removeprefix(BOM_UTF8))
+    raise RecordError(f"{path} has entries but no run: export with --run RUN")
+
+
+def _exported_calls(file: IO[bytes], path: Path) -> Iterator[RecordedCall]:
+    """Wherever they are in the file. Its entries are left to whoever needs them."""
+    file.seek(0)
+    has_header = False
+    for number, line in enumerate(file, 1):
+        line = line.removeprefix(BOM_UTF8)
+        kind = found.kind if (found := classify(line)) else None
+        if kind == "header":
+            if has_header:
+                raise RecordError(f"{path} has a second run at line {number}; keep one in a file")
+            has_header = True
+        elif kind not in ("entry", "kept") and line.strip():
+            try:
+                yield adapter_of(RecordedCall).validate_python(jsontext.load(line))
+            except ValueError as error:
+                raise _damaged(path, number, error) from None
 
 
 def _read_tail(file: IO[bytes], path: Path) -> tuple[Checkpoint, list[RecordedCall]]:
@@ -129,7 +158,7 @@ def _read_tail(file: IO[bytes], path: Path) -> tuple[Checkpoint, list[RecordedCa
 
 
 def _lines(file: IO[bytes], path: Path) -> Iterator[RecordedCall | Checkpoint]:
-    """Up to an export's entries, or a torn last line."""
+    """A record's calls and checkpoints, up to a torn last line."""
     read_call = adapter_of(RecordedCall).validator.validate_json
     torn: RecordError | None = None
     start = file.tell()
@@ -142,9 +171,7 @@ def _lines(file: IO[bytes], path: Path) -> Iterator[RecordedCall | Checkpoint]:
             yield read_call(line)
         except ValidationError:
             try:
-                if (other := _read_other(line)) is None:
-                    return
-                yield other
+                yield _read_other(line)
             except ValueError as error:
                 with path.open("rb") as earlier:
                     torn = _damaged(path, number + earlier.read(start).count(b"\n"), error)
@@ -152,10 +179,8 @@ def _lines(file: IO[bytes], path: Path) -> Iterator[RecordedCall | Checkpoint]:
                     raise torn from None
 
 
-def _read_other(line: bytes) -> RecordedCall | Checkpoint | None:
+def _read_other(line: bytes) -> RecordedCall | Checkpoint:
     data: Any = jsontext.load(line)  # It also reads lone surrogates.
-    if isinstance(data, dict) and ("response" in data or "kept" in data):
-        return None
     kind = Checkpoint if isinstance(data, dict) and "totals" in data else RecordedCall
     read: RecordedCall | Checkpoint = adapter_of(kind).validate_python(data)
     return read

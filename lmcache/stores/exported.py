@@ -1,7 +1,5 @@
 """An export, opened as a store that can only be read. See specs/export.md."""
 
-import re
-from codecs import BOM_UTF8
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -10,28 +8,11 @@ from typing import NoReturn
 from lmcache.cache.backend import Written
 from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.errors import LmCacheError
-from lmcache.cache.keys.key import KEY_PATTERN, LmCacheKey
+from lmcache.cache.keys.key import LmCacheKey
 from lmcache.stores.backend import Retention, StoreBackend
 from lmcache.stores.base import BaseStore
 from lmcache.stores.catalog import StoreCatalog
-
-# An entry's line, or the line of an answer that an exported run keeps beside its entries.
-_opening = re.compile(
-    rb'(?:%b)?\s*({\s*"kept":)?\s*{\s*"version":\s*[0-9]+,\s*"key":\s*"(%b)"'
-    % (BOM_UTF8, KEY_PATTERN.encode())
-).match
-
-_is_exports_opening = re.compile(rb'\s*{\s*"version":\s*[0-9]+,\s*"(key|totals)":').match
-
-
-def is_export(path: Path) -> bool:
-    try:
-        if not path.is_file():  # A pipe would block.
-            return False
-        with path.open("rb") as file:
-            return bool(_is_exports_opening(file.read(100).removeprefix(BOM_UTF8)))
-    except OSError:
-        return False
+from lmcache.stores.export_lines import classify
 
 
 class ExportedLmCache(BaseStore):
@@ -51,12 +32,12 @@ class ExportedBackend(StoreBackend):
     @cached_property
     def places(self) -> dict[str, tuple[int, int]]:
         """Each key's offset and length."""
-        places, offset = {}, 0
+        places, offset, wanted = {}, 0, "kept" if self._kept else "entry"
         with self._path.open("rb") as file:
             for line in file:
-                if (found := _opening(line)) and bool(found[1]) == self._kept:
-                    start = found.end(1) if self._kept else line.index(b"{")
-                    places[found[2].decode()] = offset + start, len(line) - start
+                if (found := classify(line)) and found.kind == wanted:
+                    start = line.index(b":") + 1 if self._kept else line.index(b"{")
+                    places[found.key] = offset + start, len(line) - start
                 offset += len(line)
         return places
 

@@ -9,7 +9,8 @@ from typing import TypedDict, Unpack
 
 from lmcache.stores.base import BaseStore
 from lmcache.stores.disk import PathLike, absolute
-from lmcache.stores.exported import ExportedLmCache, is_export
+from lmcache.stores.export_lines import is_export
+from lmcache.stores.exported import ExportedLmCache
 from lmcache.stores.json.store import JsonShardLmCache
 from lmcache.stores.memory import InMemoryLmCache
 from lmcache.stores.sqlite.store import SqliteLmCache
