@@ -6,17 +6,14 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib import import_module
 from itertools import chain, islice
 from operator import methodcaller
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from lmcache.cache.errors import DamagedEntryError, LmCacheError
+from lmcache.stores.redis.client import FAILURES, Client, explain, is_unreachable, is_wrong_type
 from lmcache.stores.redis.url import RedisAddress
 from lmcache.support.process import LOCK, on_fork
-
-if TYPE_CHECKING:
-    from lmcache.stores.redis.client import Client
 
 T = TypeVar("T")
 Command = tuple[object, ...]
@@ -28,7 +25,6 @@ _EVERY_NODE = ""
 
 _links: "weakref.WeakSet[RedisLink]" = weakref.WeakSet()
 _inherited: list[object] = []
-_importing = threading.Lock()  # A child that is forked in mid-import would get half a module.
 
 
 @dataclass
@@ -90,19 +86,15 @@ class RedisLink:
             return [LmCacheError(str(failure)) for _ in commands]
         return [self._explained(each) if isinstance(each, Exception) else each for each in replies]
 
-    def run(
-        self, work: "Callable[[Client], T]", name: str | None = None, is_read: bool = False
-    ) -> T:
+    def run(self, work: Callable[[Client], T], name: str | None = None, is_read: bool = False) -> T:
         """Raises LmCacheError for whatever goes wrong."""
         client = self._client or self._connect()
         node = client.node_of(name) if name else _EVERY_NODE
         return self._attempt(lambda: work(client), node, name, is_read)
 
-    def _connect(self) -> "Client":
-        with _importing:
-            make = import_module("lmcache.stores.redis.client").Client
+    def _connect(self) -> Client:
         with self._connecting:
-            client: Client = self._client or self._attempt(lambda: make(self._address))
+            client = self._client or self._attempt(lambda: Client(self._address))
             self._client = client
             return client
 
@@ -124,21 +116,17 @@ class RedisLink:
         raise failure  # Outside the handler: redis-py's error can quote the password.
 
     def _failure(self, error: Exception, node: str, name: str | None, seconds: float) -> Exception:
-        from lmcache.stores.redis import client as redis_client
-
-        if not isinstance(error, redis_client.FAILURES):
+        if not isinstance(error, FAILURES):
             return error
         failure = self._explained(error)
-        if seconds >= _SLOW_FAILURE_SECONDS and redis_client.is_unreachable(error):
+        if seconds >= _SLOW_FAILURE_SECONDS and is_unreachable(error):
             self._begin_outage(node, name or self._address.prefix, str(failure))
         return failure
 
     def _explained(self, error: Exception) -> LmCacheError:
-        from lmcache.stores.redis import client as redis_client
-
-        if redis_client.is_wrong_type(error):
+        if is_wrong_type(error):
             return DamagedEntryError("it is not a string")
-        why = redis_client.explain(error, self._address.timeout)
+        why = explain(error, self._address.timeout)
         return LmCacheError(f"{self._address}: {self._address.without_secrets(why)}")
 
     def _begin_outage(self, node: str, name: str, why: str) -> None:
@@ -154,8 +142,6 @@ class RedisLink:
             ).start()
 
     def _is_still_out(self, outages: dict[str, _Outage], node: str, name: str) -> bool:
-        from lmcache.stores.redis import client as redis_client
-
         if outages is not self._outages:  # The link was closed.
             return False
         could_read = False
@@ -165,10 +151,10 @@ class RedisLink:
                 could_read = outages[node].spares_reads = True
                 client.command("EVAL", "return 0", 1, name)  # It waits where a write would.
             else:  # Not under the lock, at which callers would wait.
-                redis_client.Client(self._address).close()
+                Client(self._address).close()
         except Exception as error:
             outages[node].spares_reads = could_read
-            return redis_client.is_unreachable(error)
+            return is_unreachable(error)
         return False
 
     def close(self) -> None:
@@ -205,9 +191,8 @@ def _probe(
 
 
 def _reset_in_child() -> None:
-    _importing.release()
     for link in _links:
         link._reset()
 
 
-on_fork(before=_importing.acquire, in_parent=_importing.release, in_child=_reset_in_child)
+on_fork(in_child=_reset_in_child)

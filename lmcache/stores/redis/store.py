@@ -5,8 +5,6 @@ from importlib.util import find_spec
 
 from lmcache.stores.backend import Retention
 from lmcache.stores.base import BaseStore
-from lmcache.stores.redis.backend import RedisBackend
-from lmcache.stores.redis.catalog import RedisCatalog
 from lmcache.stores.redis.url import parse_redis_url
 from lmcache.support.extras import missing_extra
 
@@ -30,5 +28,9 @@ class RedisLmCache(BaseStore):
         address = parse_redis_url(url, prefix)
         if find_spec("redis") is None:
             raise missing_extra("redis", "a Redis store")
+        # Now, since a thread that imported redis-py would hold up the calls then in flight.
+        from lmcache.stores.redis.backend import RedisBackend
+        from lmcache.stores.redis.catalog import RedisCatalog
+
         backend = RedisBackend(address, Retention(ttl, max_bytes, keep_requests))
         super().__init__(RedisCatalog(backend))
