@@ -6,6 +6,7 @@ import random
 import shutil
 import struct
 import subprocess
+import sys
 import traceback
 import zlib
 from datetime import UTC, datetime, timedelta
@@ -86,10 +87,10 @@ async def test_the_server_expires_an_entry_at_the_end_of_its_own_life(redis_serv
     assert redis_server.admin("TTL", name_of(redis_url, kept.key)) == -1
 
 
-def value_by_the_spec(entry, layout=1):
+def value_by_the_spec(entry, layout=1, level=6):
     document = jsontext.load(entry.to_bytes())
-    request = zlib.compress(jsontext.dump(document.pop("request")))
-    answer = zlib.compress(jsontext.dump(document))
+    request = zlib.compress(jsontext.dump(document.pop("request")), level)
+    answer = zlib.compress(jsontext.dump(document), level)
     header = struct.pack(">4sBBd", b"LMce", layout, 255 - layout, entry.created_at.timestamp())
     header += b"".join(
         struct.pack(">II", len(each), zlib.crc32(each)) for each in (answer, request)
@@ -101,8 +102,14 @@ async def test_the_value_is_the_one_that_the_spec_describes(redis_server, redis_
     store, entry = open_store(redis_url), entry_for(ask("again and " * 1000))
     await store.put(entry.key, entry)
     value = redis_server.admin("GET", name_of(redis_url, entry.key))
-    assert value == value_by_the_spec(entry) and len(value) < 1000
+    assert value in [value_by_the_spec(entry, level=level) for level in range(1, 10)]
+    assert len(value) < 1000
     assert await store.read(entry.key) == LmCacheEntry.from_bytes(entry.to_bytes())
+
+
+def test_opening_imports_redis_so_that_no_call_waits_for_that(needs_redis):
+    code = "import sys, lmcache; lmcache.open_store('redis://127.0.0.1:1'); sys.modules['redis']"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize("policy", ["read-write", "refresh"])

@@ -1,4 +1,4 @@
-"""All that touches redis-py, which is slow to import: one server or a cluster, behind one face."""
+"""All that touches redis-py: one server or a cluster, behind one face."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -20,11 +20,8 @@ _SEND_BYTES = 2**18
 class _Connection(redis.Connection):
     def send_packed_command(self, command: Iterable[bytes], check_health: bool = True) -> None:
         # The timeout is for a whole send, which a large entry on a slow link would outlast.
-        parts = [
-            memoryview(part)[start : start + _SEND_BYTES]
-            for part in command
-            for start in range(0, len(part), _SEND_BYTES)
-        ]
+        data = memoryview(b"".join(command))
+        parts = [data[start : start + _SEND_BYTES] for start in range(0, len(data), _SEND_BYTES)]
         super().send_packed_command(parts, check_health)  # type: ignore[no-untyped-call]
 
 

@@ -87,8 +87,9 @@ def may_be(user: bytes, start: bytes) -> bool:
 
 
 def compress(data: bytes) -> bytes:
-    # What is this large is mostly images, on which more effort gains nothing.
-    return zlib.compress(data, 1 if len(data) > 2**18 else 6)
+    # What is this large is mostly images, on which more effort gains nothing. On prose, zlib's
+    # default takes over twice as long to save a twentieth.
+    return zlib.compress(data, 1 if len(data) > 2**18 else 4)
 
 
 def _newer_layout(start: bytes) -> int | None:
