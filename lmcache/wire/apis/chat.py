@@ -1,6 +1,6 @@
 """OpenAI's Chat Completions API, as it and the servers that copy it speak it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import ClassVar
 
 from lmcache.lm.response import TokenUsage
@@ -133,16 +133,21 @@ class Chat(Api):
         return uncounted_stream(request, "Chat Completions")
 
     def conversation(self, body: Json) -> Iterator[Turn]:
-        for message in as_objects(body["messages"]):
-            role, pieces = message.get("role"), message_pieces(message)
-            if role == "tool":
-                pieces = as_result(pieces, message.get("tool_call_id"))
-            yield turn(role, pieces)
+        return message_turns(body, message_pieces)
 
     def pieces(self, document: Json) -> Iterator[Piece]:
         for choice in as_objects(document.get("choices")):
             for piece in message_pieces(as_object(choice.get("delta") or choice.get("message"))):
                 yield piece._replace(choice=as_count(choice.get("index")))
+
+
+def message_turns(body: Json, pieces_of: Callable[[Json], Iterator[Piece]]) -> Iterator[Turn]:
+    """A turn for each of the body's `messages`, in which a tool's result has the role "tool"."""
+    for message in as_objects(body["messages"]):
+        role, pieces = message.get("role"), pieces_of(message)
+        if role == "tool":
+            pieces = as_result(pieces, message.get("tool_call_id"))
+        yield turn(role, pieces)
 
 
 def message_pieces(message: Json) -> Iterator[Piece]:

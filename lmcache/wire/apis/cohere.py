@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from lmcache.lm.response import TokenUsage
 from lmcache.wire.api import Api
-from lmcache.wire.apis.chat import Chat, message_pieces
+from lmcache.wire.apis.chat import Chat, message_pieces, message_turns
 from lmcache.wire.apis.openai_shared import openai_usage
 from lmcache.wire.apis.vectors import VectorApi, has_vectors
 from lmcache.wire.batches.layout import Layout
-from lmcache.wire.conversation import Piece, Turn, as_result, counted, text_at, turn
+from lmcache.wire.conversation import Piece, Turn, counted, text_at, turn
 from lmcache.wire.fields import (
     Json,
     as_count,
@@ -81,11 +81,7 @@ class CohereChat(Api):
         return marked(Chat().keyed(body), messages=messages, documents=InOrder)
 
     def conversation(self, body: Json) -> Iterator[Turn]:
-        for message in as_objects(body["messages"]):
-            role, pieces = message.get("role"), _message(message)
-            if role == "tool":
-                pieces = as_result(pieces, message.get("tool_call_id"))
-            yield turn(role, pieces)
+        return message_turns(body, _message)
 
     def pieces(self, document: Json) -> Iterator[Piece]:
         yield from _message(as_object(document.get("message")))

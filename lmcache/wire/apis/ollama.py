@@ -6,11 +6,11 @@ from blake3 import blake3
 
 from lmcache.lm.response import TokenUsage
 from lmcache.wire.api import Api, ApiRequest
-from lmcache.wire.apis.chat import Chat
+from lmcache.wire.apis.chat import Chat, message_turns
 from lmcache.wire.apis.openai_shared import inputs_in
 from lmcache.wire.apis.vectors import VectorApi, has_vectors
 from lmcache.wire.batches.layout import Layout
-from lmcache.wire.conversation import Piece, Turn, as_result, bare_image, text_at, turn
+from lmcache.wire.conversation import Piece, Turn, bare_image, text_at, turn
 from lmcache.wire.fields import Json, as_count, as_list, as_object, as_objects, as_text, read_object
 from lmcache.wire.framing.ndjson import Ndjson
 from lmcache.wire.marks import in_object, marked, with_sampling
@@ -74,11 +74,7 @@ class OllamaChat(_Generating):
         return super().keyed(body) | {"messages": Chat().keyed(body)["messages"]}
 
     def conversation(self, body: Json) -> Iterator[Turn]:
-        for message in as_objects(body["messages"]):
-            role, pieces = message.get("role"), _message(message)
-            if role == "tool":
-                pieces = as_result(pieces, message.get("tool_call_id"))
-            yield turn(role, pieces)
+        return message_turns(body, _message)
 
     def pieces(self, document: Json) -> Iterator[Piece]:
         return _message(as_object(document.get("message")))
