@@ -42,6 +42,11 @@ class Sources:
         newest_first = sorted(by_id.values(), key=lambda run: run.started, reverse=True)
         return manage.RunList(runs=tuple(newest_first), unreadable=listed.unreadable)
 
+    async def run_before(self, run: manage.RunSummary) -> manage.RunSummary | None:
+        """The last earlier run of its name, or else of any name."""
+        earlier = [each for each in (await self.runs()).runs if each.started < run.started]
+        return next(iter([each for each in earlier if each.name == run.name] or earlier), None)
+
     async def run(self, run_id: str) -> manage.Run:
         """A record is read again only if its summary has changed."""
         summary = await self.summary(run_id)

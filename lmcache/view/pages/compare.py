@@ -20,14 +20,12 @@ _CAUSES, _PAIRS = 5, 15
 
 async def picked(request: Request) -> Response:
     """Sends two picked runs to their page. One alone is compared with the run before it."""
-    ids = set(request.query_params.getlist("run"))
-    oldest_first = (await sources_of(request).runs()).runs[::-1]
-    runs = [run for run in oldest_first if run.id in ids]
+    sources, ids = sources_of(request), set(request.query_params.getlist("run"))
+    runs = [run for run in reversed((await sources.runs()).runs) if run.id in ids]
     if len(runs) == len(ids) == 1:
-        earlier = oldest_first[: oldest_first.index(runs[0])]
-        if not earlier:
-            raise HTTPException(404, "There is no earlier run to compare this one with.")
-        runs.insert(0, ([run for run in earlier if run.name == runs[0].name] or earlier)[-1])
+        if (before := await sources.run_before(runs[0])) is None:
+            raise HTTPException(400, "That is the oldest run. Pick a second to compare it with.")
+        runs.insert(0, before)
     if len(runs) != 2:
         raise HTTPException(400, f"Pick two runs to compare. You picked {len(runs)}.")
     return RedirectResponse(url(request, "compare", runs[0].id, runs[1].id))

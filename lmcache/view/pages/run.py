@@ -51,6 +51,7 @@ async def one_run(request: Request) -> Response:
         request,
         "run",
         run=run,
+        has_earlier=await sources.run_before(run.summary) is not None,
         matching=len(calls),
         page=page,
         previews=previews,

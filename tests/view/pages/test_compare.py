@@ -18,6 +18,14 @@ async def test_one_picked_run_is_compared_with_the_last_before_it_of_its_name():
     assert "Nothing changed" in words_of(reply)
 
 
+async def test_only_a_run_that_has_one_before_it_offers_to_be_compared():
+    oldest, newest = [await written(name, [said("Hi")]) for name in ("a", "b")]
+    async with viewing() as client:
+        assert "the run before" not in words_of(await client.get(f"/runs/{oldest}"))
+        assert "the run before" in words_of(await client.get(f"/runs/{newest}"))
+        assert "Pick a second" in words_of(await client.get(f"/compare?run={oldest}"))
+
+
 async def test_changed_answers_are_paged_and_calls_with_no_partner_are_listed():
     def judged(system):
         return [said(f"q{n}", system * 2000, system=system, label=f"q{n}") for n in range(20)]

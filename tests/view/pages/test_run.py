@@ -63,7 +63,7 @@ async def test_a_run_of_10000_calls_is_paged_under_a_megabyte():
         ("/runs/{}?sort=size", 400, "give cost, time or latest"),
         ("/entries/xyz", 404, "'xyz' is not a key"),
         ("/compare", 400, "Pick two runs"),
-        ("/compare?run={}", 404, "no earlier run"),
+        ("/compare?run={}", 400, "the oldest run"),
     ],
 )
 async def test_a_bad_address_says_what_is_wrong(path, status, says):
