@@ -35,8 +35,8 @@ _MARGIN = " " * 7
 
 
 def diff(
-    before: Annotated[str, typer.Argument(metavar="[BEFORE]", help=RUN_HELP)] = "last~1",
-    after: Annotated[str, typer.Argument(metavar="[AFTER]", help="Another run.")] = "last",
+    before: Annotated[str, typer.Argument(metavar="BEFORE", help=RUN_HELP)] = "last~1",
+    after: Annotated[str, typer.Argument(metavar="AFTER", help="Another run.")] = "last",
     show_all: Annotated[
         bool, typer.Option("--all", help="Read and list every change, however many there are.")
     ] = False,

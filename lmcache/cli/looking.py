@@ -14,7 +14,15 @@ from lmcache.cache.entry import HttpResponse, LmCacheEntry
 from lmcache.cache.explain.diff import shared_start
 from lmcache.cli import terminal
 from lmcache.cli.opening import opened
-from lmcache.cli.options import JsonOption, ModelOption, ProviderOption, RoleOption, StoreOption
+from lmcache.cli.options import (
+    JsonOption,
+    LimitOption,
+    ModelOption,
+    ProviderOption,
+    RoleOption,
+    StoreOption,
+    most_to_list,
+)
 from lmcache.manage import readable
 from lmcache.support import units
 from lmcache.support.text import printable
@@ -40,23 +48,14 @@ def ls(
         str | None,
         typer.Option("--text", metavar="TEXT", help="Only those with it in a message or answer."),
     ] = None,
-    limit: Annotated[
-        int | None,
-        typer.Option(
-            "--limit",
-            "-n",
-            min=0,
-            metavar="N",
-            help=f"At most N, or 0 for all. By default {_LISTED}, and all with --json.",
-        ),
-    ] = None,
+    limit: LimitOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List entries, the newest first."""
     older = units.parse_duration("--older-than", older_than)
     newer = units.parse_duration("--newer-than", newer_than)
-    most = _LISTED if limit is None and not as_json else limit or None
+    most = most_to_list(limit, as_json, _LISTED)
     with opened(store) as cache:
         entries = manage.list_entries(
             cache,
@@ -189,7 +188,7 @@ def _say_wrapped(text: str, first: str, later: str) -> None:
 def why(
     key: Annotated[
         str | None,
-        typer.Argument(metavar="[KEY]", help="A key, or its first digits. By default, the newest."),
+        typer.Argument(metavar="KEY", help="A key, or its first digits. By default, the newest."),
     ] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,

@@ -21,14 +21,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+# All after the program's name is the program's own, with or without a "--" before it.
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
 for _command in (
+    runs.runs,
+    diff.diff,
+    view.view,
+    serve.serve,
     stats.stats,
     looking.ls,
     looking.show,
     looking.why,
-    runs.runs,
-    diff.diff,
-    view.view,
     removing.rm,
     removing.prune,
     removing.clear,
@@ -36,11 +39,8 @@ for _command in (
     moving.import_,
     moving.copy,
     moving.verify,
-    serve.serve,
 ):
     app.command(_command.__name__.rstrip("_"))(_command)
-# All after the program's name is the program's own, with or without a "--" before it.
-app.command(context_settings={"allow_interspersed_args": False})(run.run)
 
 
 @app.callback(invoke_without_command=True)

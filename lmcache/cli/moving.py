@@ -28,7 +28,7 @@ _ReplaceOption = Annotated[
 
 def export(
     file: Annotated[
-        str, typer.Argument(metavar="[FILE]", help="Where to write, or - for standard output.")
+        str, typer.Argument(metavar="FILE", help="Where to write, or - for standard output.")
     ] = "-",
     run: Annotated[
         str | None,

@@ -21,9 +21,7 @@ _GROUPS_NAMED = 8
 
 
 def rm(
-    keys: Annotated[
-        list[str], typer.Argument(metavar="KEY...", help="Keys, or their first digits.")
-    ],
+    keys: Annotated[list[str], typer.Argument(metavar="KEY", help="Keys, or their first digits.")],
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:

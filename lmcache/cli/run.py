@@ -3,14 +3,12 @@
 import json
 import logging
 import os
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lmcache.cli.options import StoreOption
-from lmcache.cli.run_refusals import say
-from lmcache.cli.serve import (
+from lmcache.cli.options import (
     CachePathOption,
     IgnoreFieldOption,
     IgnoreHeaderOption,
@@ -18,13 +16,16 @@ from lmcache.cli.serve import (
     NamespaceOption,
     PolicyOption,
     RepeatsOption,
-    masks_with,
+    StoreOption,
 )
+from lmcache.cli.run_refusals import say
+from lmcache.cli.serve import masks_with
 
 if TYPE_CHECKING:
     from lmcache.cache.report import Report
     from lmcache.cli.run_servers import RunServers
     from lmcache.runtime.budget import Budget
+    from lmcache.wire.prices import Price
 
 _NO_CALL = (
     "no model call came through the cache, of the APIs that it knows. A program that is neither "
@@ -57,7 +58,17 @@ def run(
     ] = False,
     budget_usd: Annotated[
         str | None,
-        typer.Option("--budget-usd", metavar="N", help="Refuse live calls once N is spent."),
+        typer.Option(
+            "--budget-usd", metavar="N", help="Refuse live calls once N dollars are spent."
+        ),
+    ] = None,
+    price: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--price",
+            metavar="MODEL=IN/OUT",
+            help="A model's dollars per million input and output tokens. Repeatable.",
+        ),
     ] = None,
     repeats: RepeatsOption = "distinct",
     namespace: NamespaceOption = "",
@@ -66,7 +77,7 @@ def run(
     mask: MaskOption = None,
     ignore_field: IgnoreFieldOption = None,
 ) -> None:
-    """Run a program in any language with its model calls cached, and say what they cost."""
+    """Run a program with its model calls cached and recorded."""
     from lmcache.cli.run_servers import RunServers  # First: it names a missing extra.
 
     # isort: split
@@ -89,7 +100,7 @@ def run(
         default_name=name_of_command(command),
         callers_are_remote=True,
         enabled=False if no_cache else None,
-        meter=CommandMeter(_budget(budget_usd), None),
+        meter=CommandMeter(_budget(budget_usd), dict(map(_model_and_price, price or ()))),
         namespace=namespace,
         repeats=repeats,
         masks=masks.names,
@@ -130,6 +141,20 @@ def _budget(dollars: str | None) -> "Budget | None":
         return None if dollars is None else Budget.model_validate({"usd": dollars})
     except ValueError:
         raise ValueError(f"--budget-usd is {dollars!r}; give dollars, such as 2.50") from None
+
+
+def _model_and_price(text: str) -> "tuple[str, Price]":
+    from lmcache.wire.prices import Price
+
+    model, _, figures = text.rpartition("=")
+    per_input, _, per_output = figures.partition("/")
+    with suppress(ValueError):
+        if model := model.strip():
+            return model, Price(input=per_input, output=per_output)
+    raise ValueError(
+        f"--price is {text!r}; give dollars per million input and output tokens, "
+        "such as my-model=0.50/1.50"
+    )
 
 
 def _print_summary(report: "Report", servers: "RunServers") -> None:

@@ -15,7 +15,7 @@ from lmcache.cache.backend import catalog_of
 from lmcache.cli import terminal
 from lmcache.cli.collecting import collecting_rarely
 from lmcache.cli.opening import opened
-from lmcache.cli.options import JsonOption
+from lmcache.cli.options import JsonOption, LimitOption, most_to_list
 from lmcache.cli.table import table
 from lmcache.runs import wording
 from lmcache.runs.record import NO_COST, Figures
@@ -30,23 +30,12 @@ _COST_FIELDS = ("llm_calls", "input_tokens", "output_tokens", "seconds", "usd")
 
 
 def runs(
-    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help=RUN_HELP)] = None,
-    limit: Annotated[
-        int | None,
-        typer.Option(
-            "--limit",
-            "-n",
-            min=0,
-            metavar="N",
-            help=f"At most N, or 0 for all. By default {_RUNS_LISTED} runs or {_CALLS_LISTED} "
-            "calls, and all with --json.",
-        ),
-    ] = None,
+    run: Annotated[str | None, typer.Argument(metavar="RUN", help=RUN_HELP)] = None,
+    limit: LimitOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List the runs with their costs, or one run's calls."""
-    usual = None if as_json else _RUNS_LISTED if run is None else _CALLS_LISTED
-    most = usual if limit is None else limit or None
+    most = most_to_list(limit, as_json, _RUNS_LISTED if run is None else _CALLS_LISTED)
     if run is not None:
         with collecting_rarely():
             (_say_run_as_json if as_json else _say_run)(asyncio.run(manage.runs(run)), most)

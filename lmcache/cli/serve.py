@@ -3,56 +3,24 @@
 import signal
 import sys
 import time
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from lmcache.cache.masks.choice import Masks
 from lmcache.cache.settings import load_settings
-from lmcache.cli.options import StoreOption
+from lmcache.cli.options import (
+    CachePathOption,
+    IgnoreFieldOption,
+    IgnoreHeaderOption,
+    MaskOption,
+    NamespaceOption,
+    PolicyOption,
+    RepeatsOption,
+    StoreOption,
+)
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM)
-
-PolicyOption = Annotated[
-    str | None,
-    typer.Option(
-        "--policy",
-        metavar="POLICY",
-        help="read-write, read-only, cache-only, refresh or never. By default, the settings'.",
-    ),
-]
-RepeatsOption = Annotated[
-    Literal["same", "distinct"],
-    typer.Option("--repeats", help="With distinct, the nth identical request is the nth sample."),
-]
-NamespaceOption = Annotated[
-    str, typer.Option("--namespace", metavar="NAME", help="Keep these answers apart from others.")
-]
-IgnoreHeaderOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--ignore-header", metavar="NAME", help="Leave this header out of the key. Repeatable."
-    ),
-]
-CachePathOption = Annotated[
-    list[str] | None,
-    typer.Option("--cache-path", metavar="PATH", help="Also cache POSTs to this path. Repeatable."),
-]
-MaskOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--mask",
-        metavar="MASK",
-        help="Treat such text as arbitrary: uuid, tmp, cwd, date, timestamp or re:PATTERN. "
-        "Repeatable.",
-    ),
-]
-IgnoreFieldOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--ignore-field", metavar="PATH", help="Leave this field out of the key. Repeatable."
-    ),
-]
 
 
 def masks_with(masks: list[str] | None, fields: list[str] | None) -> Masks:

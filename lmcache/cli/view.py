@@ -13,9 +13,9 @@ from lmcache.runs.folder import find_run
 
 
 def view(
-    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help=RUN_HELP)] = None,
+    run: Annotated[str | None, typer.Argument(metavar="RUN", help=RUN_HELP)] = None,
     other: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="A later run, to compare with it.")
+        str | None, typer.Argument(metavar="LATER", help="A later run, to compare with it.")
     ] = None,
     store: StoreOption = None,
     port: Annotated[

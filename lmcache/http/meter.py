@@ -1,9 +1,12 @@
 """Budget and prices for calls whose usage the caller may not have asked for."""
 
+import shlex
+
 from lmcache.cache.engine.question import Question, Reservation
 from lmcache.http.question import HttpQuestion
 from lmcache.runtime.budget import BudgetExceededError
 from lmcache.runtime.meter import BudgetMeter
+from lmcache.support.text import printable
 
 
 class HttpMeter(BudgetMeter):
@@ -22,7 +25,8 @@ class HttpMeter(BudgetMeter):
 
 
 class CommandMeter(HttpMeter):
-    """For the command line, where no prices can be given."""
+    """For the command line, whose prices are given by an option."""
 
     def _advice_for_unpriced(self, model: str) -> str:
-        return "run without --budget-usd to call it"
+        option = f"--price {shlex.quote(printable(model))}=IN/OUT"
+        return f"add {option}, in dollars per million input and output tokens"

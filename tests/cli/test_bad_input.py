@@ -43,6 +43,9 @@ COMPLAINTS = {
     "import missing.jsonl --store new.db": "missing.jsonl: No such file",
     "export missing/out.jsonl": "there is no folder",
     "export wide.jsonl": "is not an export",
+    "run --price m=3 true": "--price is 'm=3'; give dollars per million",
+    "run --price 3/15 true": "--price is '3/15'",
+    "run --price m=0,5/-1 true": "--price is 'm=0,5/-1'",
     "export new.db": "lmcache copy fills a store",
 }
 

@@ -81,8 +81,14 @@ def test_a_budget_refuses_live_calls_once_spent_and_says_so(server):
     done = run("for prompt in 'abc': ask(prompt)", "--budget-usd", "2")
     assert done.stdout == "1\n2\n402\n" and "usd=2 is spent" in done.stderr
     done = run("ask('a'); ask('d', 'unlisted')", "--budget-usd", "2")
-    assert done.stdout == "1\n402\n" and "run without --budget-usd" in done.stderr
+    assert done.stdout == "1\n402\n" and "add --price unlisted=IN/OUT" in done.stderr
     assert len(server.requests) == 2
+
+
+def test_a_price_puts_an_unlisted_model_under_the_budget():
+    options = ["--budget-usd", "2", "--price", "own/model:7b=10/0", "--price", "other=1/1"]
+    done = run("for prompt in 'abc': ask(prompt, 'own/model:7b')", *options)
+    assert done.stdout == "1\n2\n402\n" and "$2.0000" in done.stderr
 
 
 def test_no_cache_counts_what_is_spent_and_creates_nothing(server, tmp_path):
