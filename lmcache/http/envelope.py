@@ -91,6 +91,12 @@ def keyed_headers(
     return keyed, controls
 
 
+def header_in(raw: Iterable[tuple[bytes, bytes]], name: bytes) -> str | None:
+    """Not by httpx2's own look-up, which first decodes every header to guess their charset."""
+    values = [value for each, value in raw if each.lower() == name]
+    return b", ".join(values).decode("latin-1") if values else None
+
+
 @lru_cache(maxsize=1024)
 def _name_unless_left_out(raw_name: bytes) -> str | None:
     name = raw_name.lower().decode("latin-1")

@@ -20,7 +20,7 @@ from lmcache.cache.masks.request import Masked, mask_body
 from lmcache.cache.policy import READ_ONLY, READ_WRITE, REFRESH, LmCachePolicy
 from lmcache.http.credentials import accounts_of, secrets_of
 from lmcache.http.echoes import echo_ignored, restore_echoes
-from lmcache.http.envelope import address_of, keyed_headers, shown_headers
+from lmcache.http.envelope import address_of, header_in, keyed_headers, shown_headers
 from lmcache.wire.api import Api, ApiRequest
 from lmcache.wire.apis import api_of, apis_at
 from lmcache.wire.apis.named_paths import NamedPaths
@@ -37,11 +37,11 @@ BYPASS = "lmcache_bypass"  # A request's extension: the reason to count it under
 class HttpQuestion:
     """An HTTP request, and what its API says of it once `read_body` has been called.
 
-    `api` is None for a request that is no model call. `bypass` says why a call has no key, and
-    `uncountable` why a budget cannot count it.
+    `api` is None for a request that is no model call, and `bypass` says why a call has no key.
     """
 
     _ignored_fields: tuple[FieldPath, ...] = ()
+    _asked: ApiRequest
 
     def __init__(
         self,
@@ -49,13 +49,12 @@ class HttpQuestion:
         ignored_headers: Collection[str],
         cache_paths: NamedPaths | None = None,
     ) -> None:
-        url = request.url
+        url, netloc = request.url, request.url.netloc
         self.request = request
-        self.address = address_of(url.scheme, url.netloc, url.raw_path)
+        self.address = address_of(url.scheme, netloc, url.raw_path)
         self.fingerprint = self.address.base
-        self.headers, self._controls = keyed_headers(
-            request.headers.raw, url.netloc, ignored_headers
-        )
+        self.raw_headers = request.headers.raw
+        self.headers, self._controls = keyed_headers(self.raw_headers, netloc, ignored_headers)
         is_named = cache_paths and cache_paths.is_at(request.method, self.fingerprint)
         self._named = cache_paths if is_named else None
         self.api = next(iter(apis_at(request.method, self.fingerprint)), self._named)
@@ -65,10 +64,7 @@ class HttpQuestion:
         self.body: Json = {}
         self.bypass: str | None = request.extensions.get(BYPASS, NOT_A_CALL)
         self.model = ""
-        self.streams = False
         self.temperature: float | None = None
-        self.max_output_tokens: int | None = None
-        self.uncountable: str | None = None
         self.policy: LmCachePolicy | None = None
         self.sample: int | None = None
         self.role: str | None = None
@@ -102,14 +98,23 @@ class HttpQuestion:
         self.api = api = self._recognised(content)
         if api is None:
             return
-        body = self.body
-        request = ApiRequest(self.fingerprint, self.address.query, body, self.headers)
-        self.model = api.model(request)
-        self.streams = api.streams(request)
-        self.temperature = api.temperature(body)
-        self.max_output_tokens = api.max_output_tokens(body)
-        self.bypass = api.bypass(request)
-        self.uncountable = api.uncountable(request)
+        self._asked = ApiRequest(self.fingerprint, self.address.query, self.body, self.headers)
+        self.model = api.model(self._asked)
+        self.temperature = api.temperature(self.body)
+        self.bypass = api.bypass(self._asked)
+
+    @property
+    def streams(self) -> bool:
+        return self.api is not None and self.api.streams(self._asked)
+
+    @property
+    def max_output_tokens(self) -> int | None:
+        return self.api.max_output_tokens(self.body) if self.api else None
+
+    @property
+    def uncountable(self) -> str | None:
+        """Why a budget cannot count it."""
+        return self.api.uncountable(self._asked) if self.api else None
 
     def record_for_offline(self, policy: LmCachePolicy) -> None:
         """Keeps the call live under `policy`, unless that is `cache-only`."""
@@ -120,7 +125,8 @@ class HttpQuestion:
 
     def _recognised(self, content: bytes) -> Api | None:
         """Sets `body` if the request is a call, and otherwise `bypass`."""
-        coding = self.request.headers.get("content-encoding", "identity").strip().lower()
+        coding = header_in(self.raw_headers, b"content-encoding")
+        coding = "identity" if coding is None else coding.strip().lower()
         if coding in CODINGS:
             if (plain := decompressed(content, coding, MAX_REQUEST_BYTES)) is None:
                 self.bypass = f"body is not valid {coding}"

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import nullcontext, suppress
 from typing import Self
 
 from lmcache.cache.engine.question import shown_fingerprint
@@ -25,6 +24,7 @@ from lmcache.cache.report import Report
 from lmcache.cache.settings import load_settings
 from lmcache.cache.store import LmCacheStore
 from lmcache.http.batches import by_item
+from lmcache.http.envelope import header_in
 from lmcache.http.links import UPSTREAM, AsyncLink, BlockingLink, Link
 from lmcache.http.live_body import LiveBody
 from lmcache.http.meter import HttpMeter
@@ -137,11 +137,13 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     def _is_call(self, request: httpx2.Request) -> bool:
         """False for a request, already read, whose path only ends as a model call's does."""
         question = HttpQuestion(request, self._ignored_headers, self._cache_paths)
-        with suppress(BodyTooLargeError):  # `_handle` refuses it.
+        try:
             if question.api:
                 question.read_body(request.content)
-            if question.api:
-                request.extensions[_QUESTION] = question
+        except BodyTooLargeError:  # `_handle` refuses it.
+            return True
+        if question.api:
+            request.extensions[_QUESTION] = question
         return question.api is not None
 
     async def _handle(self, request: httpx2.Request, link: Link) -> httpx2.Response:
@@ -165,9 +167,11 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         _defer_to_an_earlier_cache(question)
         if question.api and not question.api.is_served_live:
             question.record_for_offline(self._engine.policy_in(call_context.get(), question.policy))
-        role, label = question.role, question.label
-        with scope(role=role, label=label) if role or label else nullcontext():
-            kind = WholeCall if question.api and question.api.batch_layout else Call
+        kind = WholeCall if question.api and question.api.batch_layout else Call
+        if question.role or question.label:
+            with scope(role=question.role, label=question.label):
+                call = kind(self._engine, question, question.policy)
+        else:
             call = kind(self._engine, question, question.policy)
         event, sender = call.event, HttpSender(question, link)
         try:
@@ -211,9 +215,9 @@ class CachingTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
 
 def _defer_to_an_earlier_cache(question: HttpQuestion) -> None:
     """A call that one lmcache has handled is not collapsed or stored again by the next."""
-    request = question.request
-    is_nested = call_context.get().outer and UPSTREAM not in request.extensions  # On purpose.
-    if not is_nested and (via := _VIA.search(request.headers.get("via", ""))):
+    hops = header_in(question.raw_headers, b"via")
+    is_nested = call_context.get().outer and UPSTREAM not in question.request.extensions
+    if hops and not is_nested and (via := _VIA.search(hops)):  # Nesting is on purpose.
         question.policy = question.policy or NEVER
         if question.sample is None and via[1]:  # Offline, it is still looked up.
             question.sample = int(via[1])

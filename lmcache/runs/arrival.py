@@ -1,6 +1,7 @@
 """What a run notes about a call between its arrival and its end, and which call came before it."""
 
 import sys
+import threading
 import weakref
 from concurrent.futures import thread
 from contextvars import ContextVar
@@ -46,6 +47,8 @@ remote_worker: ContextVar[str | None] = ContextVar("lmcache_remote_worker", defa
 
 def _pool_job() -> "weakref.ref[object] | None":
     """A pool's thread keeps its context from job to job, and which one gets a job is chance."""
+    if threading.get_ident() == threading.main_thread().ident:
+        return None
     frame: FrameType | None = sys._getframe()
     while frame:
         if frame.f_code.co_filename == _POOL_FILE and frame.f_code.co_name == "run":

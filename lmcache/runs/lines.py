@@ -172,10 +172,7 @@ def what_it_says(entry: LmCacheEntry) -> int:
     """A checksum of the answer's text and tool calls, without its ids, reasoning or usage."""
     response = entry.response
     if isinstance(response, HttpResponse):
-        readings = (api.answers(response.body) for api in apis_at("POST", entry.fingerprint))
-        turns = next(filter(None, readings), None)
-        parts = (part for turn in turns or () for part in turn.parts if part.kind != "reasoning")
-        text = "".join(part.name + part.text for part in parts) if turns else response.body
+        text = _said_over_http(entry.fingerprint, response.body)
     elif isinstance(content := response.assistant.content, str):
         text = content
     else:
@@ -185,6 +182,14 @@ def what_it_says(entry: LmCacheEntry) -> int:
             if isinstance(part, Text | ToolCall)
         )
     return _checksum(text)
+
+
+def _said_over_http(url: str, body: str) -> str:
+    for api in apis_at("POST", url):
+        if turns := api.answers(body):
+            parts = [part for turn in turns for part in turn.parts if part.kind != "reasoning"]
+            return "".join([part.name + part.text for part in parts])
+    return body
 
 
 def _checksum(text: str) -> int:

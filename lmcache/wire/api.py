@@ -3,7 +3,8 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from types import MappingProxyType
 from typing import ClassVar, Literal, NamedTuple
 
@@ -147,9 +148,9 @@ class Api(ABC):
 
     def documents(self, body: str) -> list[Json]:
         """A stored reply, or each of its events. One that is not a JSON object is empty."""
-        frames = self.frames(body)
-        texts = [body] if frames is None else [frame.data for frame in frames]
-        return [read_object(text) or {} for text in texts]
+        if (plain := read_object(body)) is not None:
+            return [plain]
+        return [read_object(frame.data) or {} for frame in self.frames(body) or ()]
 
     def with_documents(self, body: str, changed: Mapping[int, Json]) -> str:
         """A stored reply with some of its `documents` replaced. The rest keep their bytes."""
@@ -169,8 +170,7 @@ class Api(ABC):
 
     def is_answer(self, request_body: Json, body: str) -> bool:
         """False for a stored reply that failed, which an earlier release took for an answer."""
-        patterns = (rf'{name}"\s*:\s*"([^"]+)' for name in self.finish_fields)
-        reasons = {reason for pattern in patterns for reason in re.findall(pattern, body)}
+        reasons = [reason for find in _finders(self.finish_fields) for reason in find(body)]
         # Every hit comes this way, so only a doubtful one is parsed.
         if not self.finish_fields or (reasons and not any(map(is_failure, reasons))):
             return True
@@ -180,3 +180,9 @@ class Api(ABC):
         for frame in frames or ():
             reader.read_frame(frame)
         return reader.is_finished and not reader.failure
+
+
+@cache
+def _finders(fields: Names) -> list[Callable[[str], list[str]]]:
+    """For each field, what finds its values in JSON text."""
+    return [re.compile(rf'{name}"\s*:\s*"([^"]+)').findall for name in fields]

@@ -6,6 +6,8 @@ from typing import Any
 
 Json = dict[str, Any]
 
+_decode = json.JSONDecoder(strict=False).decode
+
 
 def as_object(value: object) -> Json:
     return value if isinstance(value, dict) else {}
@@ -68,7 +70,7 @@ def error_message(body: object) -> str:
 def read_object(text: str) -> Json | None:
     """None unless `text` is a JSON object."""
     try:
-        data = json.loads(text.removeprefix("\ufeff"), strict=False)
+        data = _decode(text.removeprefix("\ufeff"))
     except (ValueError, RecursionError):
         return None
     return data if isinstance(data, dict) else None

@@ -3,10 +3,10 @@
 import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
 import httpx2
 
-from lmcache.cache.engine.context import setting
 from lmcache.cache.engine.events import CallEvent
 from lmcache.cache.policy import CACHE_ONLY
 from lmcache.http.capturing.hooks import calls
@@ -17,7 +17,6 @@ from lmcache.http.links import UPSTREAM
 from lmcache.http.question import BYPASS, HttpQuestion
 from lmcache.http.replies import REFUSAL
 from lmcache.http.transport import CachingTransport
-from lmcache.runs.arrival import remote_worker
 from lmcache.wire.telemetry import is_telemetry
 
 # Two servers on Unix sockets may have one URL, so this header is keyed. It is not sent.
@@ -57,11 +56,13 @@ class Bridge:
             # The cache only counts it, or refuses it.
             upstream.is_only_asking = True
             request.extensions[BYPASS] = f"{request.method} {_ID.sub('*', request.url.path)}"
-        with upstream.errors_for_caller(), setting(remote_worker, call.worker):
+        try:
             if call.blocks:
                 response = transport.handle_request(request)
             else:
                 response = await transport.handle_async_request(request)
+        except httpx2.RequestError as error:
+            upstream.raise_for_caller(error)
         reply = _reply_for(response, upstream)
         if message := response.extensions.get(REFUSAL):
             if not is_telemetry(request.url.path):
@@ -79,10 +80,10 @@ def _request_for(call: Call, upstream: "_Upstream") -> httpx2.Request:
         headers.append((_SOCKET, str(call.unix_socket)))
     if call.is_handled:
         headers.append(_VIA)
-    timeout = httpx2.Timeout(None, read=call.read_timeout).as_dict()
+    timeout = {"connect": None, "read": call.read_timeout, "write": None, "pool": None}
     request = httpx2.Request(
         call.method,
-        re.sub("^ws", "http", call.url),
+        f"http{call.url[2:]}" if call.url.startswith("ws") else call.url,
         headers=calls.as_bytes(headers),
         stream=httpx2.ByteStream(call.body or b""),
         extensions={UPSTREAM: upstream, "timeout": timeout},
@@ -98,16 +99,20 @@ def _reply_for(response: httpx2.Response, upstream: "_Upstream") -> Reply:
         assert isinstance(stream, httpx2.SyncByteStream)
 
         def chunks() -> Iterator[bytes]:
-            with upstream.errors_for_caller():
+            try:
                 yield from stream
+            except httpx2.RequestError as error:
+                upstream.raise_for_caller(error)
 
         return calls.blocking_reply(response.status_code, headers, chunks(), stream.close)
     assert isinstance(stream, httpx2.AsyncByteStream)
     body = aiter(stream)
 
     async def read() -> bytes | None:
-        with upstream.errors_for_caller():
+        try:
             return await anext(body, None)
+        except httpx2.RequestError as error:
+            upstream.raise_for_caller(error)
 
     return Reply(response.status_code, headers, read, stream.aclose)
 
@@ -170,20 +175,13 @@ class _Upstream(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         except Exception as error:
             raise _ClientError(error, self) from None
 
-    @contextmanager
-    def errors_for_caller(self) -> Iterator[None]:
-        try:
-            yield
-        except _ClientError as carried:
-            # A call that waited for another's may be in another library.
-            error = carried.error if carried.upstream is self else calls.Broken(str(carried))
-        except httpx2.TimeoutException:
-            error = calls.TimedOut()
-        except httpx2.RequestError as broken:
-            error = calls.Broken(str(broken))
-        else:
-            return
-        raise error from error.__cause__
+    def raise_for_caller(self, error: httpx2.RequestError) -> NoReturn:
+        # A call that waited for another's may be in another library.
+        if isinstance(error, _ClientError) and error.upstream is self:
+            raise error.error from error.error.__cause__
+        if isinstance(error, httpx2.TimeoutException):
+            raise calls.TimedOut from None
+        raise calls.Broken(str(error)) from None
 
 
 class _Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):

@@ -9,6 +9,7 @@ from typing import Any
 from lmcache.http.capturing.bridge import Bridge
 from lmcache.http.capturing.hooks import calls, frames
 from lmcache.http.capturing.hooks.calls import Call, Reply
+from lmcache.runs.arrival import remote_worker
 
 logger = logging.getLogger("lmcache")
 
@@ -107,6 +108,7 @@ class HookedProcess:
             )
 
     async def _answer(self, number: int, call: Call) -> None:
+        remote_worker.set(call.worker)  # This task's alone.
         retried = {
             each: live
             for each, live in self._live.items()

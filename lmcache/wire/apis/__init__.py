@@ -59,4 +59,7 @@ def apis_at(method: str, path: str) -> tuple[Api, ...]:
 
 
 def api_of(method: str, path: str, body: Json) -> Api | None:
-    return next((api for api in apis_at(method, path) if api.is_call(body)), None)
+    for api in apis_at(method, path):
+        if api.is_call(body):
+            return api
+    return None

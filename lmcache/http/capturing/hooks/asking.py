@@ -34,8 +34,10 @@ def sending() -> Iterator[None]:
 
 
 async def ask(call: Call, send: Send) -> Reply | None:
+    if in_lmcache.is_handled():
+        call = call._replace(is_handled=True)
     caches = [cache for cache in patches.caches if cache.wants(call.method, call.url)]
-    return await _ask(caches, call._replace(is_handled=in_lmcache.is_handled()), send)
+    return await _ask(caches, call, send)
 
 
 async def _ask(caches: Sequence[Cache], call: Call, send: Send) -> Reply | None:

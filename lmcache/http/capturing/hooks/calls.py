@@ -85,17 +85,24 @@ def blocking_reply(
 
 
 def as_text(headers: Iterable[tuple[Any, Any]]) -> Headers:
-    def text(value: object) -> str:
-        return value.decode("latin-1") if isinstance(value, bytes) else str(value)
-
-    return [(text(name), text(value)) for name, value in headers]
+    return [
+        (
+            name.decode("latin-1") if isinstance(name, bytes) else str(name),
+            value.decode("latin-1") if isinstance(value, bytes) else str(value),
+        )
+        for name, value in headers
+    ]
 
 
 def as_bytes(headers: Headers) -> list[tuple[bytes, bytes]]:
-    def encoded(text: str) -> bytes:
-        return text.encode("latin-1" if text.isascii() or max(text) < "\u0100" else "utf-8")
+    try:
+        return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]
+    except UnicodeEncodeError:
+        return [(_encoded(name), _encoded(value)) for name, value in headers]
 
-    return [(encoded(name), encoded(value)) for name, value in headers]
+
+def _encoded(text: str) -> bytes:
+    return text.encode("latin-1" if text.isascii() or max(text) < "\u0100" else "utf-8")
 
 
 def decompressed(headers: Iterable[tuple[Any, Any]]) -> Headers:

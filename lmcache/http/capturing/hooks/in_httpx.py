@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import contextmanager
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
@@ -13,33 +12,35 @@ from .mocks import is_mock
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Iterator
 
+_FAILURES = (calls.TimedOut, calls.Broken)
+
 
 def hooks(httpx: Any) -> calls.Hooks:
     blocking = httpx.HTTPTransport.handle_request
     awaiting = httpx.AsyncHTTPTransport.handle_async_request
 
-    @contextmanager
-    def own_errors() -> Iterator[None]:
-        try:
-            yield
-        except calls.TimedOut:
-            raise httpx.ReadTimeout("timed out") from None
-        except calls.Broken as error:
-            raise httpx.ReadError(str(error)) from None
+    def own_error(error: Exception) -> Any:
+        if isinstance(error, calls.TimedOut):
+            return httpx.ReadTimeout("timed out")
+        return httpx.ReadError(str(error))
 
     class Body(httpx.SyncByteStream, httpx.AsyncByteStream):  # type: ignore[misc]
         def __init__(self, reply: Reply) -> None:
             self._reply = reply
 
         def __iter__(self) -> Iterator[bytes]:
-            with own_errors():
+            try:
                 while (chunk := calls.drive(self._reply.read())) is not None:
                     yield chunk
+            except _FAILURES as error:
+                raise own_error(error) from None
 
         async def __aiter__(self) -> AsyncIterator[bytes]:
-            with own_errors():
+            try:
                 while (chunk := await self._reply.read()) is not None:
                     yield chunk
+            except _FAILURES as error:
+                raise own_error(error) from None
 
         def close(self) -> None:
             calls.drive(self._reply.close())
@@ -72,12 +73,15 @@ def hooks(httpx: Any) -> calls.Hooks:
                 response.status_code, headers, response.iter_bytes(), response.close
             )
 
-        wanted = asking.wanted(request.method, str(request.url))
+        url = str(request.url)
+        wanted = asking.wanted(request.method, url)
         if wanted and not is_mock(blocking, type(self._pool).handle_request):
-            call = _call(self, request, request.read() if wanted == calls.BODY else None, True)
-            with own_errors():
+            call = _call(self, request, url, request.read() if wanted == calls.BODY else None, True)
+            try:
                 if reply := calls.drive(asking.ask(call, in_use.using(self, send))):
                     return response_for(reply)
+            except _FAILURES as error:
+                raise own_error(error) from None
         return blocking(self, request)
 
     @wraps(awaiting)
@@ -95,13 +99,16 @@ def hooks(httpx: Any) -> calls.Hooks:
             headers = calls.decompressed(response.headers.raw)
             return Reply(response.status_code, headers, read, response.aclose)
 
-        wanted = asking.wanted(request.method, str(request.url))
+        url = str(request.url)
+        wanted = asking.wanted(request.method, url)
         if wanted and not is_mock(awaiting, type(self._pool).handle_async_request):
             body = await request.aread() if wanted == calls.BODY else None
-            call = _call(self, request, body, False)
-            with own_errors():
+            call = _call(self, request, url, body, False)
+            try:
                 if reply := await asking.ask(call, in_use.using(self, send)):
                     return response_for(reply)
+            except _FAILURES as error:
+                raise own_error(error) from None
         return await awaiting(self, request)
 
     return [
@@ -114,10 +121,10 @@ def hooks(httpx: Any) -> calls.Hooks:
     ]
 
 
-def _call(transport: Any, request: Any, body: bytes | None, blocks: bool) -> Call:
+def _call(transport: Any, request: Any, url: str, body: bytes | None, blocks: bool) -> Call:
     return Call(
         request.method,
-        str(request.url),
+        url,
         calls.as_text(request.headers.raw),
         body,
         request.extensions.get("timeout", {}).get("read"),

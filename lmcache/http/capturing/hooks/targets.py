@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from .calls import BODY, HEAD, NOTHING
@@ -20,16 +21,21 @@ class Targets(NamedTuple):
     hosts: str
 
     def wants(self, method: str, url: str) -> int:
-        line = _line(method, url)
-        if re.search(self.calls, line):
-            return BODY
-        return HEAD if re.search(self.hosts, line) else NOTHING
+        return _wanted(self, method, url)
 
     def is_model_host(self, url: str) -> bool:
         return bool(re.search(self.hosts, _line("GET", url)))
 
     def is_model_address(self, address: str) -> bool:
         return any(self.is_model_host(f"{scheme}://{address}/") for scheme in ("https", "http"))
+
+
+@lru_cache(maxsize=256)
+def _wanted(targets: Targets, method: str, url: str) -> int:
+    line = _line(method, url)
+    if re.search(targets.calls, line):
+        return BODY
+    return HEAD if re.search(targets.hosts, line) else NOTHING
 
 
 def _line(method: str, url: str) -> str:
