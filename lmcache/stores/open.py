@@ -61,10 +61,12 @@ def open_store(location: PathLike, **options: Unpack[StoreOptions]) -> BaseStore
         if is_folder:
             raise ValueError(f"{path} is a folder with a database's name; {_CHOICES}")
         return SqliteLmCache(path, **options)
-    if is_folder is False and is_export(path):
-        return ExportedLmCache(path)
-    if is_folder is False or (is_folder is None and suffix in _OTHER_FILE_SUFFIXES):
-        raise ValueError(f"{path} is not a store; {_CHOICES}")
+    if is_folder is False:
+        if is_export(path):
+            return ExportedLmCache(path)
+        raise ValueError(f"{path} is not a store, nor an export in UTF-8; {_CHOICES}")
+    if is_folder is None and suffix in _OTHER_FILE_SUFFIXES:
+        raise ValueError(f"{path} is not a store, and there is no such export; {_CHOICES}")
     return JsonShardLmCache(path, **(StoreOptions(ttl=None, max_bytes=None) | options))
 
 

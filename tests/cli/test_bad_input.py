@@ -46,6 +46,8 @@ COMPLAINTS = {
     "run --price m=3 true": "--price is 'm=3'; give dollars per million",
     "run --price 3/15 true": "--price is '3/15'",
     "run --price m=0,5/-1 true": "--price is 'm=0,5/-1'",
+    "ls --store wide.jsonl": "nor an export in UTF-8",
+    "ls --store missing.jsonl": "there is no such export",
     "export new.db": "lmcache copy fills a store",
 }
 

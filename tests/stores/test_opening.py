@@ -135,8 +135,8 @@ def test_a_run_dir_has_its_own_database(tmp_path):
         ("folder", {"ttl": 30}, "ttl is 30; give a positive timedelta"),
         ("memory:", {"max_bytes": 0}, "max_bytes is 0; give a positive whole number"),
         ("postgres://me:SECRET@host/db", {}, "^no store has the scheme postgres://; use [^S]*$"),
-        ("notes", {}, "notes is not a store; use"),
-        ("export.jsonl", {}, "export.jsonl is not a store; use"),
+        ("notes", {}, "notes is not a store, nor an export in UTF-8; use"),
+        ("export.jsonl", {}, "export.jsonl is not a store, and there is no such export; use"),
         ("", {}, "path is ''; give the path"),
     ],
 )
