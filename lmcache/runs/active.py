@@ -144,6 +144,8 @@ class ActiveRun:
         """The record has the order, and so the entries need not."""
 
     def turn(self, event: CallEvent, hit: LmCacheEntry | None) -> Awaitable[None] | None:
+        if hit is not None and self._order is None:  # It ends at once, which notes the time.
+            return None
         if type(arrival := event.arrival) is not Arrival or event.is_nested:
             return None
         order, place = self._order, arrival.place
