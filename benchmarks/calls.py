@@ -1,6 +1,7 @@
 """One contender in a process of its own: `calls.py TASK CONTENDER FOLDER [ARGUMENTS]`.
 
 Each task checks the answers and the number of provider calls, and prints its figure as JSON.
+`misses` and `hits` work in turns, one for each line of their input: see turns.py.
 """
 
 import asyncio
@@ -17,21 +18,29 @@ from time import perf_counter_ns
 from typing import Any
 
 from contenders import CONTENDERS, Contender, Provider
+from turns import my_turns
 from workload import ANSWER, conversation, prose
 
 provider = Provider()
 
 
-async def median_microseconds(contender: Contender, requests: list[Any], paid: int) -> float:
+async def microseconds(contender: Contender, requests: list[Any], paid: int) -> list[float]:
     calls_before, times, call = len(provider.calls), [], contender.call
-    gc.collect()
     for request in requests:
         started = perf_counter_ns()
         result = await call(request) if contender.is_async else call(request)
-        times.append(perf_counter_ns() - started)
+        times.append((perf_counter_ns() - started) / 1000)
         assert contender.text(result) == ANSWER
     assert len(provider.calls) - calls_before == paid, f"{len(provider.calls)} provider calls"
-    return statistics.median(times) / 1000
+    return times
+
+
+async def in_turns(contender: Contender, requests: list[Any], *, pays: bool) -> float:
+    times: list[float] = []
+    gc.collect()
+    for part in my_turns(requests):
+        times += await microseconds(contender, part, paid=len(part) * pays)
+    return statistics.median(times)
 
 
 def prepared(contender: Contender, size: str, count: str) -> list[Any]:
@@ -41,23 +50,22 @@ def prepared(contender: Contender, size: str, count: str) -> list[Any]:
 
 
 async def misses(contender: Contender, size: str, count: str) -> float:
-    requests = prepared(contender, size, count)
-    return await median_microseconds(contender, requests[::-1], paid=len(requests))
+    return await in_turns(contender, prepared(contender, size, count)[::-1], pays=True)
 
 
 async def hits(contender: Contender, size: str, count: str) -> float:
-    return await median_microseconds(contender, prepared(contender, size, count), paid=0)
+    return await in_turns(contender, prepared(contender, size, count), pays=False)
 
 
 async def hits_after_misses(contender: Contender, size: str, count: str) -> float:
-    await misses(contender, size, count)
+    await microseconds(contender, prepared(contender, size, count), paid=int(count))
     return await hits(contender, size, count)
 
 
 async def misses_a_second(contender: Contender, size: str, count: str) -> float:
     """With 200 calls in flight, as tasks or else as threads, to a provider that takes 10 ms."""
     warming, *requests = prepared(contender, size, count)
-    await median_microseconds(contender, [warming], paid=1)
+    await microseconds(contender, [warming], paid=1)
     provider.delay, queue = 0.01, iter(requests)
 
     async def call_in_turn() -> list[Any]:
@@ -91,7 +99,7 @@ async def paid_for_100_at_once(contender: Contender) -> int:
 async def converse_for_200_turns(contender: Contender) -> None:
     turns = [{"role": "user", "content": prose(turn, 1000)} for turn in range(200)]
     requests = [contender.prepare(turns[: end + 1]) for end in range(200)]
-    await median_microseconds(contender, requests, paid=200)
+    await microseconds(contender, requests, paid=200)
 
 
 TASKS = [

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from chart import draw
+from turns import take_turns
 from workload import SIZES
 
 HERE = Path(__file__).parent
@@ -24,7 +25,6 @@ sys.path.insert(0, str(HERE.parent))
 from tests.redis_server import RedisServer  # noqa: E402
 
 COUNTS = {"2 KB": 2000, "100 KB": 200}
-READS_PER_ROUND = 2
 IN_MEMORY = ["lmcache memory", "by hand, dict"]
 DURABLE = [
     *("lmcache SQLite", "lmcache role", "lmcache role, given dicts", "lmcache JSON"),
@@ -68,7 +68,7 @@ def empty_folder() -> Iterator[Path]:
 
 
 def calls(options: argparse.Namespace) -> None:
-    """Each figure is the best of its runs' medians, since a shared machine has slow spells."""
+    """Each figure is the median of its rounds' medians."""
     times: dict[tuple[str, str, str], list[float]] = defaultdict(list)
     with RedisServer() as redis:
         os.environ["BENCH_REDIS_URL"] = redis.url
@@ -77,41 +77,45 @@ def calls(options: argparse.Namespace) -> None:
                 redis.admin("FLUSHALL")
                 for what, name, taken in one_round(size):
                     times[what, name, size].append(taken)
-    best = {name: min(each) for name, each in times.items()}
+    usual = {name: statistics.median(each) for name, each in times.items()}
     for name, size in product(DURABLE, SIZES):
-        uncached = best["miss", "DSPy, no cache" if name == "DSPy" else "no cache", size]
-        best["miss adds", name, size] = best["miss", name, size] - uncached
+        uncached = usual["miss", "DSPy, no cache" if name == "DSPy" else "no cache", size]
+        usual["miss adds", name, size] = usual["miss", name, size] - uncached
     columns = [(what, size) for what in ("hit", "miss adds") for size in SIZES]
     table(
         ["µs", *(f"{what}, {size}" for what, size in columns)],
         (
-            [name, *(best.get((what, name, size)) for what, size in columns)]
+            [name, *(usual.get((what, name, size)) for what, size in columns)]
             for name in IN_MEMORY + DURABLE
         ),
     )
     table(
         ["ratio", *SIZES],
         (
-            [f"{what}: {a} / {b}", *(best[what, a, s] / best[what, b, s] for s in SIZES)]
+            [f"{what}: {a} / {b}", *(usual[what, a, s] / usual[what, b, s] for s in SIZES)]
             for what, a, b in RATIOS
         ),
     )
     if options.chart:
         shown = ["lmcache SQLite", "lmcache JSON", *PEERS[1:]]
-        draw({s: {name: best["hit", name, s] for name in shown} for s in SIZES}, options.chart)
+        draw({s: {name: usual["hit", name, s] for name in shown} for s in SIZES}, options.chart)
 
 
 def one_round(size: str) -> Iterator[tuple[str, str, float]]:
-    def task(name: str, contender: str) -> float:
-        (folder / contender).mkdir(exist_ok=True)
-        return measured("calls.py", name, contender, folder / contender, size, COUNTS[size])
+    def together(what: str, tasks: dict[str, str]) -> Iterator[tuple[str, str, float]]:
+        for name in tasks:
+            (folder / name).mkdir(exist_ok=True)
+        figures = take_turns(
+            [sys.executable, HERE / "calls.py", task, name, folder / name, size, str(COUNTS[size])]
+            for name, task in tasks.items()
+        )
+        return ((what, name, figure) for name, figure in zip(tasks, figures, strict=True))
 
     with empty_folder() as folder:
-        yield from (("miss", name, task("misses", name)) for name in UNCACHED + DURABLE)
-        os.sync()  # Or the first readers would compete with the writing out.
-        for _ in range(READS_PER_ROUND):
-            yield from (("hit", name, task("hits", name)) for name in DURABLE)
-            yield from (("hit", name, task("hits_after_misses", name)) for name in IN_MEMORY)
+        yield from together("miss", dict.fromkeys(UNCACHED + DURABLE, "misses"))
+        os.sync()  # Or the readers would compete with the writing out.
+        in_memory = dict.fromkeys(IN_MEMORY, "hits_after_misses")
+        yield from together("hit", dict.fromkeys(DURABLE, "hits") | in_memory)
 
 
 def flight(options: argparse.Namespace) -> None:
@@ -145,7 +149,7 @@ def scale(options: argparse.Namespace) -> None:
         for entries in reads:
             measured("scale.py", "fill", folder / f"{entries}.sqlite", entries)
         os.sync()
-        for _ in range(options.rounds * READS_PER_ROUND):
+        for _ in range(2 * options.rounds):
             for entries, found in reads.items():
                 found.append(measured("scale.py", "read", folder / f"{entries}.sqlite", entries))
     table(
