@@ -135,7 +135,7 @@ class LmCacheEntry(Value):
         except ValidationError:
             # Python's own parser also reads lone surrogates and a byte-order mark.
             entry = cls._from_document(data)
-        if entry.version != 1:
+        if entry.__dict__["version"] != 1:
             _check_version(entry.version, has_masks=entry.masks is not None)
         if why := absurd_figure(entry) or absurd_depth(entry):
             raise DamagedEntryError(why)
@@ -221,10 +221,11 @@ def absurd_figure(entry: LmCacheEntry) -> str | None:
 
 def absurd_depth(entry: LmCacheEntry) -> str | None:
     """Names the part of an entry that nests too deeply to be written or compared."""
+    fields = entry.__dict__
     # A request's record wraps the values that the limit is for.
-    if entry.request is not None and nests_deeper(entry.request, MAX_DEPTH + 10):
+    if fields["request"] is not None and nests_deeper(fields["request"], MAX_DEPTH + 10):
         return f"request nests deeper than {MAX_DEPTH} levels"
-    return _deep_answer(entry.response)
+    return _deep_answer(fields["response"])
 
 
 def _is_plain(answer: Answer) -> bool:

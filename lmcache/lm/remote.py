@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from lmcache.lm.cost import Cost
 from lmcache.lm.response import TokenUsage
+from lmcache.lm.value import shared
 
 
 @dataclass
@@ -13,7 +14,7 @@ class Receipt:
     """What a provider has reported of a request so far. It is billed even if no answer comes."""
 
     model: str | None = None
-    usage: TokenUsage = field(default_factory=TokenUsage)
+    usage: TokenUsage = field(default_factory=shared(TokenUsage))
     cost: Cost | None = None
     has_finish_reason: bool = False
 

@@ -67,7 +67,7 @@ class RunReplay:
 
     async def _stored(self, call: RecordedCall) -> LmCacheEntry | None:
         key = LmCacheKey(call.key or "")
-        entry = self._backend.peek(key) or await self._backend.lookup(key)
+        entry = await self._backend.lookup(key)
         is_the_one = entry and entry.key == key and answer_id(entry) == call.answer
         return entry if is_the_one else None
 

@@ -34,26 +34,17 @@ class DiskBackend(StoreBackend):
     def _load_at_once(self, key: LmCacheKey) -> LmCacheEntry | None:
         """`load`, or else any exception."""
 
-    def peek(self, key: LmCacheKey) -> LmCacheEntry | None:
-        try:
-            return self._inline(key)
-        except Exception:
-            return None
-
     async def lookup(self, key: LmCacheKey) -> LmCacheEntry | None:
-        with suppress(Exception):
-            return self._inline(key)
+        if self._reads_are_quick:
+            started = perf_counter()
+            try:
+                return self._load_at_once(key)
+            except Exception:  # The thread waits if it must, and explains any fault.
+                pass
+            finally:
+                if perf_counter() - started > _QUICK_SECONDS:
+                    self._reads_are_quick = False
         return await self.reading(self._timed_load, key)
-
-    def _inline(self, key: LmCacheKey) -> LmCacheEntry | None:
-        if not self._reads_are_quick:
-            raise WouldWaitError
-        started = perf_counter()
-        try:
-            return self._load_at_once(key)
-        finally:
-            if perf_counter() - started > _QUICK_SECONDS:
-                self._reads_are_quick = False
 
     def _timed_load(self, key: LmCacheKey) -> LmCacheEntry | None:
         started = perf_counter()

@@ -68,13 +68,8 @@ class MemoryBackend(StoreBackend):
             future.set_exception(error)
         return future
 
-    def peek(self, key: LmCacheKey) -> LmCacheEntry | None:
-        with LOCK:
-            slot = self.slots.get(key)
-            if slot is None:
-                return None
-            self.slots.move_to_end(key)
-            return slot.entry
+    async def lookup(self, key: LmCacheKey) -> LmCacheEntry | None:
+        return self.load(key, False)
 
     def count_hit(self, key: LmCacheKey) -> None:
         if slot := self.slots.get(key):
@@ -82,13 +77,16 @@ class MemoryBackend(StoreBackend):
             slot.last_hit = time.time()
 
     def load(self, key: LmCacheKey, full: bool) -> LmCacheEntry | None:
-        slot = self.slots.get(key)
-        if slot is None:
-            return None
+        with LOCK:
+            slot = self.slots.get(key)
+            if slot is None:
+                return None
+            if not full:
+                self.slots.move_to_end(key)
         if slot.entry.key != key:
             raise self.damaged(key, f"it is the entry of key {slot.entry.key[:8]}")
         if not full:
-            return self.peek(key)
+            return slot.entry
         request = slot.request and freeze(jsontext.load(slot.request))
         return with_fields(slot.entry, request=request)
 

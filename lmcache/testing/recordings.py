@@ -34,10 +34,6 @@ class RecordingsBackend(JsonBackend):
         self.asked: set[str] = set()
         self.written: dict[str, LmCacheEntry] = {}
 
-    def peek(self, key: LmCacheKey) -> LmCacheEntry | None:
-        self.asked.add(str(key))
-        return super().peek(key)
-
     async def lookup(self, key: LmCacheKey) -> LmCacheEntry | None:
         self.asked.add(str(key))  # Even if its file is unusable.
         return await super().lookup(key)

@@ -63,6 +63,7 @@ def is_secret_header_or_parameter(name: str) -> bool:
     return is_secret_name(name) or bool(_SECRET_HEADER_OR_PARAMETER.search(_snake_case(name)))
 
 
+@lru_cache(maxsize=1024)
 def holds_secrets(name: str) -> bool:
     """Whether any value of the mapping under `name` may be a secret."""
     return name.lower().endswith(_HOLDERS)

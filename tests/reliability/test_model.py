@@ -96,7 +96,6 @@ class Machine(RuleBasedStateMachine):
         provider = ScriptedLm([LmProviderError("down") if fault == "provider" else fresh])
         with pytest.MonkeyPatch.context() as patch:
             if fault == "read":
-                patch.setattr(self.store._backend, "peek", lambda key: None, raising=False)
                 patch.setattr(self.store._backend, "lookup", fail)
             if fault == "write":
                 save = "_save_all" if "://" in self.location else "save"

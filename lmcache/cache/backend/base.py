@@ -33,10 +33,6 @@ class Backend(ABC):
     runs_users_code: bool = False
     """If so, the store may belong to the caller's event loop."""
 
-    def peek(self, key: LmCacheKey) -> LmCacheEntry | None:
-        """The entry, if it can be had at once. Never waits or raises."""
-        return None
-
     @abstractmethod
     async def lookup(self, key: LmCacheKey) -> LmCacheEntry | None:
         """The entry, even if expired. Raises DamagedEntryError, NewerEntryError or any fault."""

@@ -49,7 +49,7 @@ async def _read(items: Sequence[ItemCall]) -> None:
         if item.masked and not is_down:
             item.take(await masked_reading.find(item))
         else:
-            item.take(reading.at_hand(item) or (None if is_down else await reading.read(item)))
+            item.take(reading.kept_for(item) if is_down else await reading.read(item))
         is_down |= item.store_is_down
 
 

@@ -39,7 +39,7 @@ async def find(call: Call) -> LmCacheEntry | None:
             return entry
         call.use(masked_key)
     objection, call.found_newer = call.objection, False
-    entry = reading.at_hand(call) or await reading.read(call)
+    entry = await reading.read(call)
     if not (entry or call.objection or link or call.store_is_down) and call.engine.masks:
         entry = await earlier_entry(call, call.engine.store, call.engine.masks)
     call.objection = call.objection or objection
@@ -92,7 +92,7 @@ async def _copy_for_other_clones(call: Call, entry: LmCacheEntry) -> None:
     keyed, backend = call.masked_key, call.engine.backend
     if call.event.policy is READ_WRITE and keyed and keyed.masked:
         with suppress(LmCacheError):
-            if not (backend.peek(keyed.key) or await backend.lookup(keyed.key)):
+            if not await backend.lookup(keyed.key):
                 request = freeze(call.question.record(keyed.sample))
                 copy = with_fields(
                     with_masking(entry, keyed.masked), key=keyed.key, request=request

@@ -33,10 +33,7 @@ async def run_call(call: Call, sender: Sender) -> Cached[Any] | Relay:
         if is_read:
             if not pacer.takes_now(1):
                 await pacer.take(1)
-            if call.masked:
-                entry = await masked_reading.find(call)
-            else:
-                entry = reading.at_hand(call) or await reading.read(call)
+            entry = await (masked_reading.find(call) if call.masked else reading.read(call))
             if entry is not None:
                 if order and (turn := order.turn(event, entry)):
                     await turn

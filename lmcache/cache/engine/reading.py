@@ -21,11 +21,10 @@ from lmcache.cache.policy import READ_WRITE
 _HIT = CacheStatus.HIT
 
 
-def at_hand(call: Call) -> LmCacheEntry | None:
-    """A usable entry, if one can be had with no waiting."""
-    backend, key = call.engine.backend, call.event.key
-    assert key
-    entry = unwritten.entry_for(backend, key) or backend.peek(key)
+def kept_for(call: Call) -> LmCacheEntry | None:
+    """A usable answer that is waiting to be written. The store is not asked."""
+    assert call.event.key
+    entry = unwritten.entry_for(call.engine.backend, call.event.key)
     return entry if entry is not None and is_usable(call, entry) else None
 
 
@@ -59,7 +58,7 @@ async def has_entry(call: Call) -> bool:
     if (order := call.engine.order) and order.replay:
         return order.replay.has_call(key)
     try:
-        entry = at_hand(call) or await backend.lookup(key)
+        entry = unwritten.entry_for(backend, key) or await backend.lookup(key)
     except Exception:  # Whatever is read next meets it too, and counts it.
         return False
     return entry is not None and is_usable(call, entry)

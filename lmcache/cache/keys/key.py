@@ -120,11 +120,12 @@ def _write_messages(out: list[bytes], messages: Sequence[Message]) -> None:
     out.append(head(b"l", len(messages)))
     positions = None
     for message in messages:
-        content = message.content
+        fields = message.__dict__  # A model's attributes are slow to read.
+        content = fields["content"]
         if type(content) is str and type(message) is Message:
             # The same bytes as `_write_value` gives. Nearly every message comes this way.
             data = content.encode("utf-8", "surrogatepass")
-            out += (_BEFORE_TEXT, head(b"s", len(data)), data, _AFTER_TEXT[message.role])
+            out += (_BEFORE_TEXT, head(b"s", len(data)), data, _AFTER_TEXT[fields["role"]])
             continue
         if positions is None:
             positions = call_positions(

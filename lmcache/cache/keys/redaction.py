@@ -23,7 +23,7 @@ def redact(value: Any, secrets: Collection[str] = (), stand_in: StandIn = digest
         if isinstance(value, str):
             if is_secret_name(name):
                 return stand_in(value)
-            if "://" in value:
+            if "/" in value and "://" in value:  # One character is found many times faster.
                 value = _without_url_secrets(value, name, stand_in)
             return hide_values(value, spellings, stand_in) if spellings else value
         if isinstance(value, list):
@@ -33,10 +33,10 @@ def redact(value: Any, secrets: Collection[str] = (), stand_in: StandIn = digest
         if holds_secrets(name):
             return {field: stand_in(item) for field, item in value.items()}
         named = name not in _SCHEMAS
-        kept = {
-            hide_values(field, spellings, stand_in): walk(item, field if named else "")
-            for field, item in value.items()
-        }
+        kept = {}
+        for field, item in value.items():
+            shown = hide_values(field, spellings, stand_in) if spellings else field
+            kept[shown] = walk(item, field if named else "")
         if named and is_secret_name(name):  # As in {"api_key": {"value": "..."}}.
             held = [field for field in ("key", "value") if isinstance(value.get(field), str)]
             kept |= {field: stand_in(value[field]) for field in held}
