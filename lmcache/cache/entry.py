@@ -222,10 +222,14 @@ def absurd_figure(entry: LmCacheEntry) -> str | None:
 def absurd_depth(entry: LmCacheEntry) -> str | None:
     """Names the part of an entry that nests too deeply to be written or compared."""
     fields = entry.__dict__
+    request = fields["request"]
+    return (request and deep_request(request)) or _deep_answer(fields["response"])
+
+
+def deep_request(request: Mapping[str, Any]) -> str | None:
     # A request's record wraps the values that the limit is for.
-    if fields["request"] is not None and nests_deeper(fields["request"], MAX_DEPTH + 10):
-        return f"request nests deeper than {MAX_DEPTH} levels"
-    return _deep_answer(fields["response"])
+    is_deep = nests_deeper(request, MAX_DEPTH + 10)
+    return f"request nests deeper than {MAX_DEPTH} levels" if is_deep else None
 
 
 def _is_plain(answer: Answer) -> bool:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
-from lmcache.cache.entry import LmCacheEntry
+from lmcache.cache.cut_entry import CutEntry, cut
 from lmcache.cache.errors import DamagedEntryError, NewerEntryError
 from lmcache.stores.export_lines import classify, is_export
 
@@ -67,7 +67,7 @@ class Reader:
         closing.callback(self._text.detach)  # Or it would close the caller's file.
         self._start = self._text.tell()
 
-    def entries(self) -> Iterator[LmCacheEntry]:
+    def entries(self) -> Iterator[CutEntry]:
         """Raises ValueError at the first line that is no entry, and no part of an exported run."""
         self._text.seek(self._start)
         try:
@@ -82,9 +82,9 @@ class Reader:
                 f"{self._name} is not UTF-8 text; give a file that lmcache export wrote"
             ) from None
 
-    def _parse(self, number: int, line: str) -> LmCacheEntry | None:
+    def _parse(self, number: int, line: str) -> CutEntry | None:
         try:
-            return LmCacheEntry.from_bytes(line)
+            return cut(line)
         except DamagedEntryError as error:
             if (found := classify(line.encode())) and found.kind != "entry":
                 return None

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Hashable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Hashable, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, aclosing
 from dataclasses import dataclass
@@ -10,7 +10,8 @@ from functools import partial
 from typing import TypeVar
 
 from lmcache.cache.backend import catalog_of
-from lmcache.cache.backend.catalog import Catalog, Found
+from lmcache.cache.backend.catalog import Catalog, Found, Taken
+from lmcache.cache.cut_entry import CutEntry
 from lmcache.cache.entry import LmCacheEntry, dump_entry
 from lmcache.cache.errors import DamagedEntryError, LmCacheError, NewerEntryError
 from lmcache.cache.keys.key import LmCacheKey
@@ -77,16 +78,25 @@ async def import_entries(
     with ExitStack() as closing:
         reader = await _in_thread(jsonl.Reader, file, closing)
 
-        async def entries() -> Entries:
-            for entry in reader.entries():
-                yield entry
-
         total = 0
-        async for batch in _batches(entries()):
+        async for batch in _batches(_each(reader.entries())):
             total += len(batch)
             if progress:
                 progress(0, total)
-        return await _restore(target, entries, total, {}, replace, progress)
+        if steps := target.take_cut(reader.entries()):
+            return await _follow(target, steps, _whole, total, {}, replace, progress)
+        return await _restore(
+            target, lambda: _whole(reader.entries()), total, {}, replace, progress
+        )
+
+
+async def _each(items: Iterable[T]) -> AsyncIterator[T]:
+    for item in items:
+        yield item
+
+
+def _whole(entries: Iterable[CutEntry]) -> Entries:
+    return _each(entry.whole() for entry in entries)
 
 
 async def copy(
@@ -102,17 +112,28 @@ async def copy(
         raise ValueError(f"{origin.location} is both the source and the target")
     total = await origin.count() if progress else 0
     faults: Faults = {}
-    steps = destination.take_from(origin)
-    if steps is None:
-        return await _restore(
-            destination, lambda: _entries_of(origin, faults), total, faults, replace, progress
-        )
+    entries = partial(_entries_of, origin, faults)
+    if steps := destination.take_from(origin):
+        return await _follow(destination, steps, entries, total, faults, replace, progress)
+    return await _restore(destination, entries, total, faults, replace, progress)
+
+
+async def _follow(
+    target: Catalog,
+    steps: AsyncGenerator[Taken[T], None],
+    entries_of: Callable[[list[T]], Entries],
+    total: int,
+    faults: Faults,
+    replace: bool,
+    progress: Progress | None,
+) -> Transfer:
+    """Counts what a target takes directly, and gives it the rest in the usual way."""
     moved, done = Transfer(written=0, faults=faults), 0
     async with aclosing(steps):
         async for written, present, left in steps:
             moved = _sum(moved, Transfer(written=written, present=present, faults={}))
-            entries = partial(_entries_of, origin, faults, left)
-            moved = _sum(moved, await _restore(destination, entries, 0, faults, replace, None))
+            entries = partial(entries_of, left)
+            moved = _sum(moved, await _restore(target, entries, 0, faults, replace, None))
             done += written + present + len(left)
             if progress:
                 progress(done, total)
@@ -142,7 +163,7 @@ async def _entries_of(
             yield entry
 
 
-async def _batches(entries: Entries) -> AsyncIterator[list[LmCacheEntry]]:
+async def _batches(entries: AsyncIterator[T]) -> AsyncIterator[list[T]]:
     batch, most, until = [], _FIRST_BATCH, time.monotonic() + _BATCH_SECONDS
     async for entry in entries:
         batch.append(entry)

@@ -1,8 +1,9 @@
 """Blocking work in the background, on daemon threads that end when idle and never delay exit."""
 
 import threading
+import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -14,6 +15,7 @@ from lmcache.support.waiting import promise, result_of
 T = TypeVar("T")
 
 _IDLE_SECONDS = 2.0
+_TURN_SECONDS = 0.001
 
 
 class _Pool:
@@ -71,6 +73,16 @@ def _settle(future: Future[T], job: Callable[..., T], arguments: tuple[object, .
         future.set_exception(error)
     else:
         future.set_result(result)
+
+
+def giving_way(items: Iterable[T]) -> Iterator[T]:
+    """For a worker's long loop. Other threads would each wait 5 ms for the interpreter lock."""
+    until = time.perf_counter() + _TURN_SECONDS
+    for item in items:
+        yield item
+        if time.perf_counter() > until:
+            time.sleep(0)
+            until = time.perf_counter() + _TURN_SECONDS
 
 
 class WorkerQueue:

@@ -1,16 +1,19 @@
 """What management and miss diffs ask of a store: listing, totals, search, removal and restoring."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Hashable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from math import inf
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from lmcache.cache.backend.search import Search, Shortlist
 from lmcache.cache.backend.totals import Row, Totals
+from lmcache.cache.cut_entry import CutEntry
 from lmcache.cache.entry import LmCacheEntry, dump_entry
 from lmcache.cache.errors import LmCacheError
 from lmcache.cache.keys.key import LmCacheKey
+
+T = TypeVar("T")
 
 _KEYS_PER_BATCH = 500
 
@@ -49,12 +52,12 @@ class Inventory(NamedTuple):
     unreadable: list[Found]
 
 
-class Taken(NamedTuple):
+class Taken(NamedTuple, Generic[T]):
     """A step of a direct copy. `present` were written by others meanwhile."""
 
     written: int
     present: int
-    left: list[LmCacheKey]  # For the usual way, which can compare entries and name faults.
+    left: list[T]  # For the usual way, which can compare entries and name faults.
 
 
 class Catalog(ABC):
@@ -145,8 +148,12 @@ class Catalog(ABC):
         rows = filter(wanted.matches, (await self.inventory()).rows)
         yield [row.key for row in sorted(rows, key=lambda row: row.created_at, reverse=True)]
 
-    def take_from(self, source: "Catalog") -> AsyncGenerator[Taken, None] | None:
+    def take_from(self, source: "Catalog") -> AsyncGenerator[Taken[LmCacheKey], None] | None:
         """Copies directly the entries that it lacks, if it has a quicker way for that source."""
+        return None
+
+    def take_cut(self, entries: Iterator[CutEntry]) -> AsyncGenerator[Taken[CutEntry], None] | None:
+        """Like `take_from`, for the lines of an export, which it reads on any thread."""
         return None
 
     async def shortlist(self, search: Search) -> Shortlist | None:

@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -10,23 +10,23 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from lmcache.cache.backend.catalog import Catalog, Filter, Found, Inventory, Taken
 from lmcache.cache.backend.search import Search, Shortlist
 from lmcache.cache.backend.totals import NO_HIT, Row, Sum, Totals
+from lmcache.cache.cut_entry import CutEntry
 from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.errors import LmCacheError
 from lmcache.cache.keys.canonical import digests_only
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.stores.catalog import StoreCatalog
-from lmcache.stores.sqlite import copying, queries
+from lmcache.stores.sqlite import copying, importing, queries
 from lmcache.stores.sqlite import requests as sqlite_requests
 from lmcache.stores.sqlite import upkeep as sqlite_upkeep
 from lmcache.stores.sqlite.backend import SqliteBackend
 from lmcache.stores.sqlite.busy import error_code
+from lmcache.stores.sqlite.copying import Page
 from lmcache.stores.sqlite.reader import WHOLE_COLUMNS
 from lmcache.stores.sqlite.rows import Prepared, label, prepare
 from lmcache.stores.sqlite.scan import Scan, Work
 from lmcache.stores.sqlite.schema import HAS_LAST_HITS
 from lmcache.stores.sqlite.upkeep import USED_BYTES, used_bytes
-from lmcache.support.tasks import start_here
-from lmcache.support.waiting import result_of, wait
 
 if TYPE_CHECKING:
     import aiosqlite
@@ -219,36 +219,31 @@ class SqliteCatalog(StoreCatalog):
         prepared = await self.backend.scanning(prepare_all)
         return await self.backend.writing(self.backend.restore, prepared, replace)
 
-    def take_from(self, source: Catalog) -> AsyncGenerator[Taken, None] | None:
-        retention = self.backend.retention
-        is_plain = retention.keep_requests and retention.max_bytes is None
-        return self._take_rows(source) if is_plain and isinstance(source, SqliteCatalog) else None
+    def take_from(self, source: Catalog) -> AsyncGenerator[Taken[LmCacheKey], None] | None:
+        if not (self._keeps_all() and isinstance(source, SqliteCatalog)):
+            return None
+        return copying.write_pages(self.backend, self._pages_of(source))
 
-    async def _take_rows(self, source: "SqliteCatalog") -> AsyncGenerator[Taken, None]:
-        async def next_page(last_id: int) -> tuple[list[Prepared], list[LmCacheKey], int | None]:
-            try:
-                page = await source._scan(partial(copying.rows_after, last_id))
-            except LmCacheError as error:
-                if not _is_corrupt(error.__cause__):
-                    raise
-                keys = await source._query(copying.KEYS_AFTER, (last_id,))
-                return [], [LmCacheKey(key) for (key,) in keys], None
-            if not page:
-                return [], [], None
-            sort_out = partial(copying.sort_out, source.backend, self.backend, page)
-            return *await self.backend.scanning(sort_out), page[-1][-1]
+    def take_cut(self, entries: Iterator[CutEntry]) -> AsyncGenerator[Taken[CutEntry], None] | None:
+        pages = importing.pages_of(entries, self.backend)
+        return copying.write_pages(self.backend, pages) if self._keeps_all() else None
 
-        ready, others, last_id = await next_page(-(2**63))
-        while ready or others:
-            # The next page is read while this one is written.
-            reading = None if last_id is None else start_here(next_page(last_id)).done
-            try:
-                written = await self.backend.writing(self.backend.restore, ready, False)
-                yield Taken(written, len(ready) - written, others)
-            finally:
-                if reading:
-                    await wait(reading)
-            ready, others, last_id = await result_of(reading) if reading else ([], [], None)
+    def _keeps_all(self) -> bool:
+        return self.backend.retention.keep_requests and self.backend.retention.max_bytes is None
+
+    async def _pages_of(self, source: "SqliteCatalog") -> AsyncIterator[Page[LmCacheKey]]:
+        last_id = -(2**63)
+        try:
+            while rows := await source._scan(partial(copying.rows_after, last_id)):
+                last_id = rows[-1][-1]
+                yield await self.backend.scanning(
+                    copying.sort_out, source.backend, self.backend, rows
+                )
+        except LmCacheError as error:
+            if not _is_corrupt(error.__cause__):
+                raise
+            keys = await source._query(copying.KEYS_AFTER, (last_id,))
+            yield Page([], [LmCacheKey(key) for (key,) in keys])
 
 
 async def _fetch(db: "aiosqlite.Connection", query: str, parameters: Any = ()) -> list[Any]:

@@ -1,8 +1,10 @@
-"""Reading one SQLite store's rows for another, checked, but not taken apart and made again."""
+"""Copying rows into a SQLite store: checked, but not taken apart and made again."""
 
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
+from lmcache.cache.backend.catalog import Taken
 from lmcache.cache.errors import DamagedEntryError, NewerEntryError
 from lmcache.cache.explain.sketch import SKETCH_BYTES
 from lmcache.cache.keys.key import LmCacheKey
@@ -10,15 +12,46 @@ from lmcache.stores.sqlite import requests as sqlite_requests
 from lmcache.stores.sqlite.backend import SqliteBackend
 from lmcache.stores.sqlite.reader import WHOLE_COLUMNS
 from lmcache.stores.sqlite.rows import Prepared, prepared_from
+from lmcache.support.tasks import start_here
+from lmcache.support.waiting import result_of, wait
+from lmcache.support.workers import giving_way
 
 if TYPE_CHECKING:
     import aiosqlite
+
+T = TypeVar("T")
 
 KEYS_AFTER = "SELECT key FROM entries WHERE +id > ? ORDER BY key"  # It reads only the index.
 _ROWS_AFTER = (
     f"SELECT {WHOLE_COLUMNS}, CAST(sketch AS BLOB), key, id FROM entries WHERE id > ? ORDER BY id"
 )
 _PAGE_ROWS, _PAGE_BYTES, _ROWS_PER_FETCH = 2048, 8 * 2**20, 32
+
+
+class Page(NamedTuple, Generic[T]):
+    """Rows that are new to the target, and what stands for the other entries."""
+
+    ready: list[Prepared]
+    others: list[T]
+
+
+async def write_pages(
+    target: SqliteBackend, pages: AsyncIterator[Page[T]]
+) -> AsyncGenerator[Taken[T], None]:
+    """The next page is read while one is written."""
+
+    async def next_page() -> Page[T] | None:
+        return await anext(pages, None)
+
+    page = await next_page()
+    while page:
+        reading = start_here(next_page()).done
+        try:
+            written = await target.writing(target.restore, page.ready, False)
+            yield Taken(written, len(page.ready) - written, page.others)
+        finally:
+            await wait(reading)
+        page = await result_of(reading)
 
 
 async def rows_after(last_id: int, db: "aiosqlite.Connection") -> list[Any]:
@@ -34,19 +67,16 @@ async def rows_after(last_id: int, db: "aiosqlite.Connection") -> list[Any]:
     return page
 
 
-def sort_out(
-    source: SqliteBackend, target: SqliteBackend, page: list[Any]
-) -> tuple[list[Prepared], list[LmCacheKey]]:
-    """The rows that are whole and new to the target, and the keys of the others."""
+def sort_out(source: SqliteBackend, target: SqliteBackend, page: list[Any]) -> Page[LmCacheKey]:
     there = target.present([row[-2] for row in page])
     ready, others = [], []
-    for row in page:
+    for row in giving_way(page):
         key = LmCacheKey(row[-2])
         if key not in there and (prepared := _prepared(source, key, row)):
             ready.append(prepared)
         else:
             others.append(key)
-    return ready, others
+    return Page(ready, others)
 
 
 def _prepared(source: SqliteBackend, key: LmCacheKey, row: Any) -> Prepared | None:
