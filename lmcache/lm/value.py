@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict
 
 V = TypeVar("V")
 
+_AS_THEY_ARE = frozenset({str, int, float, bool, type(None)})
+
 
 class Value(BaseModel):
     model_config = ConfigDict(
@@ -33,11 +35,11 @@ def to_data(value: Value) -> dict[str, Any]:
     pydantic's own dump would drop the `type` tags with the defaults, and refuses lone surrogates.
     """
     defaults = defaults_of(type(value))
-    return {
-        name: item if type(item) is str else _item_data(item)
-        for name, item in value.__dict__.items()
-        if name not in defaults or (item is not defaults[name] and item != defaults[name])
-    }
+    data = {}
+    for name, item in value.__dict__.items():
+        if name not in defaults or (item is not defaults[name] and item != defaults[name]):
+            data[name] = item if type(item) in _AS_THEY_ARE else _item_data(item)
+    return data
 
 
 def _item_data(item: object) -> object:

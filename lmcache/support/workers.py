@@ -103,9 +103,7 @@ class WorkerQueue:
     def submit(self, job: Callable[..., T], *arguments: object) -> Future[T]:
         future: Future[T] = promise()
         with LOCK:
-            if (
-                self._owner != process_id()
-            ):  # The jobs are those of the process that forked this one.
+            if self._owner != process_id():  # The jobs are those of the process that forked it.
                 self._reset()
             self._jobs.append(partial(_settle, future, job, arguments))
             has_room = self._running < self._width

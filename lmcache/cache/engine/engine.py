@@ -14,6 +14,7 @@ from lmcache.cache.engine.ledger import Ledger
 from lmcache.cache.engine.order import CallOrder
 from lmcache.cache.engine.question import Meter, Question
 from lmcache.cache.engine.samples import RepeatCounter, numbering_of
+from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.keys.key import LmCacheKey, finish_key
 from lmcache.cache.masks.chains import Chains
 from lmcache.cache.masks.choice import NO_MASKS, Masks
@@ -61,6 +62,7 @@ class Engine:
             raise ValueError(f'repeats is {self.repeats!r}; use "same" or "distinct"')
         if not isinstance(self.namespace, str):
             raise ValueError(f"namespace is {self.namespace!r}; give it as text")
+        LmCacheEntry.model_rebuild()  # Or the first call would hold its event loop for that.
         self.backend = backend_of(self.store)
         self.counter = RepeatCounter() if self.repeats == "distinct" else None
         if self.counter and not self.order:

@@ -17,32 +17,30 @@ _SHORTEST_IN_A_BODY = 16
 
 def redact(value: Any, secrets: Collection[str] = (), stand_in: StandIn = digest) -> Any:
     """JSON data, with a digest for each of `secrets` and for whatever is named like a secret."""
-    spellings = spellings_of(secrets)
+    return _redacted(value, "", spellings_of(secrets), stand_in)
 
-    def walk(value: Any, name: str) -> Any:
-        if isinstance(value, str):
-            if is_secret_name(name):
-                return stand_in(value)
-            if "/" in value and "://" in value:  # One character is found many times faster.
-                value = _without_url_secrets(value, name, stand_in)
-            return hide_values(value, spellings, stand_in) if spellings else value
-        if isinstance(value, list):
-            return [walk(item, name) for item in value]
-        if not isinstance(value, dict):
-            return value
-        if holds_secrets(name):
-            return {field: stand_in(item) for field, item in value.items()}
-        named = name not in _SCHEMAS
-        kept = {}
-        for field, item in value.items():
-            shown = hide_values(field, spellings, stand_in) if spellings else field
-            kept[shown] = walk(item, field if named else "")
-        if named and is_secret_name(name):  # As in {"api_key": {"value": "..."}}.
-            held = [field for field in ("key", "value") if isinstance(value.get(field), str)]
-            kept |= {field: stand_in(value[field]) for field in held}
-        return kept
 
-    return walk(value, "")
+def _redacted(value: Any, name: str, spellings: list[str], stand_in: StandIn) -> Any:
+    if isinstance(value, str):
+        if is_secret_name(name):
+            return stand_in(value)
+        if "/" in value and "://" in value:  # One character is found many times faster.
+            value = _without_url_secrets(value, name, stand_in)
+        return hide_values(value, spellings, stand_in) if spellings else value
+    if isinstance(value, list):
+        return [_redacted(item, name, spellings, stand_in) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if holds_secrets(name):
+        return {field: stand_in(item) for field, item in value.items()}
+    named, kept = name not in _SCHEMAS, {}
+    for field, item in value.items():
+        shown = hide_values(field, spellings, stand_in) if spellings else field
+        kept[shown] = _redacted(item, field if named else "", spellings, stand_in)
+    if named and is_secret_name(name):  # As in {"api_key": {"value": "..."}}.
+        held = [field for field in ("key", "value") if isinstance(value.get(field), str)]
+        kept |= {field: stand_in(value[field]) for field in held}
+    return kept
 
 
 def with_digests(text: str, secrets: Collection[str]) -> str:

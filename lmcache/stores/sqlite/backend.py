@@ -1,7 +1,7 @@
 """The SQLite store's backend: its writes and claims, over its reader."""
 
 import sqlite3
-from collections import deque
+from collections.abc import Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
@@ -15,9 +15,7 @@ from lmcache.cache.entry import LmCacheEntry
 from lmcache.cache.errors import DamagedEntryError, LmCacheError, NewerEntryError
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.stores.backend import Retention
-from lmcache.stores.disk import (
-    WouldWaitError,
-)
+from lmcache.stores.disk import WouldWaitError
 from lmcache.stores.sqlite import claims, rows
 from lmcache.stores.sqlite.at_once import WriteSpeed
 from lmcache.stores.sqlite.busy import BUSY_SECONDS
@@ -27,6 +25,7 @@ from lmcache.stores.sqlite.rows import Prepared
 from lmcache.stores.sqlite.upkeep import used_bytes
 from lmcache.support.batches import BatchQueue
 from lmcache.support.waiting import resolved
+from lmcache.support.workers import giving_way
 
 _NEXT_OLDEST = (
     "SELECT checksum, CAST(body AS BLOB), key, created_at, id FROM entries"
@@ -43,6 +42,7 @@ class _Write(NamedTuple):
     key: LmCacheKey
     entry: LmCacheEntry
     replace: bool
+    prepared: Prepared | None = None
 
 
 class SqliteBackend(SqliteReader):
@@ -62,7 +62,9 @@ class SqliteBackend(SqliteReader):
         write = _Write(key, entry, replace)
         try:
             if self._speed.allows(entry):
-                return resolved(self.save(key, self.retention.as_new(entry), replace, at_once=True))
+                prepared = self._prepared(key, self.retention.as_new(entry))
+                write = _Write(key, entry, replace, prepared)
+                return resolved(self._commit_one(prepared, replace, at_once=True))
         except Exception:  # The thread waits if it must, and explains any fault.
             pass
         except BaseException:  # Ctrl-C must not cost an answer that was paid for.
@@ -70,10 +72,11 @@ class SqliteBackend(SqliteReader):
             raise
         return self._writes.submit(self._save_all, write)
 
-    def save(
-        self, key: LmCacheKey, entry: LmCacheEntry, replace: bool, *, at_once: bool = False
-    ) -> Written:
-        (outcome,) = self._commit([(self._prepared(key, entry), replace)], at_once)
+    def save(self, key: LmCacheKey, entry: LmCacheEntry, replace: bool) -> Written:
+        return self._commit_one(self._prepared(key, entry), replace)
+
+    def _commit_one(self, prepared: Prepared, replace: bool, at_once: bool = False) -> Written:
+        (outcome,) = self._commit([(prepared, replace)], at_once)
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
@@ -84,29 +87,29 @@ class SqliteBackend(SqliteReader):
         return prepared
 
     def _save_all(self, writes: list[_Write]) -> list[Written | Exception]:
-        if len(writes) == 1:
-            return [self._translated(self._save_new, writes[0])]
         outcomes: dict[int, Written | Exception] = {}
+        places, group, size = dict[LmCacheKey, int](), _Group(), 0
         # A store with a limit evicts after each write.
         most_bytes = _GROUP_BYTES if self.retention.max_bytes is None else 0
-        waiting = deque(enumerate(writes))
-        while waiting:
-            places, group, size = dict[LmCacheKey, int](), _Group(), 0
-            while waiting and size <= most_bytes and waiting[0][1].key not in places:
-                place, (key, entry, replace) = waiting.popleft()
-                try:
-                    prepared = self._prepared(key, self.retention.as_new(entry))
-                except Exception as error:
-                    outcomes[place] = error
-                else:
-                    places[key], size = place, size + prepared.size
-                    group.append((prepared, replace))
+        for place, (key, entry, replace, prepared) in giving_way(enumerate(writes)):
+            if key in places or size > most_bytes:
+                outcomes.update(zip(places.values(), self._outcomes_of(group), strict=True))
+                places, group, size = {}, [], 0
             try:
-                committed = self._translated(self._commit, (group,)) if group else []
-                outcomes.update(zip(places.values(), committed, strict=True))
+                prepared = prepared or self._prepared(key, self.retention.as_new(entry))
             except Exception as error:
-                outcomes.update(dict.fromkeys(places.values(), error))
+                outcomes[place] = error
+            else:
+                places[key], size = place, size + prepared.size
+                group.append((prepared, replace))
+        outcomes.update(zip(places.values(), self._outcomes_of(group), strict=True))
         return [outcomes[place] for place in range(len(writes))]
+
+    def _outcomes_of(self, group: _Group) -> Sequence[Written | Exception]:
+        try:
+            return self._translated(self._commit, (group,)) if group else []
+        except Exception as error:
+            return [error] * len(group)
 
     def _commit(self, group: _Group, at_once: bool = False) -> list[Written | NewerEntryError]:
         started, limit, evicted = perf_counter(), self.retention.max_bytes, 0
@@ -186,7 +189,7 @@ class SqliteBackend(SqliteReader):
         if self._speed.allows():
             with suppress(Exception):  # The thread waits if it must, and explains any fault.
                 started = perf_counter()
-                with self.file.transaction_at_once() as db:
+                with self.file.writer_at_once() as db:
                     is_ours = claims.take(db, claim)
                 self._speed.note(started)
                 return resolved(is_ours)

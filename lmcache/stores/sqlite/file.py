@@ -60,7 +60,7 @@ class SqliteFile:
             connection = handle.connection
             if connection is None or connection.in_transaction:
                 raise WouldWaitError
-            row = connection.execute(query, parameters).fetchone()
+            row = handle.cursor.execute(query, parameters).fetchone()
             if row is None or time.monotonic() > handle.trusted_until:
                 if not handle.is_current():
                     raise WouldWaitError
@@ -117,7 +117,7 @@ class SqliteFile:
             self._last_transaction = began, time.monotonic()
 
     @contextmanager
-    def transaction_at_once(self) -> Iterator[sqlite3.Connection]:
+    def writer_at_once(self) -> Iterator[sqlite3.Connection]:
         """Raises if it would have to wait, to open the file, or to flush anything to the disk."""
         handle = self._writer
         if not handle.lock.acquire(blocking=False):
@@ -129,11 +129,15 @@ class SqliteFile:
             if handle.log_bytes() > self._log_limit:
                 raise WouldWaitError
             self._untrimmed_bytes = 0
-            with connection:
-                connection.execute("BEGIN IMMEDIATE")
-                yield connection
+            yield connection
         finally:
             handle.lock.release()
+
+    @contextmanager
+    def transaction_at_once(self) -> Iterator[sqlite3.Connection]:
+        with self.writer_at_once() as connection, connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield connection
 
     @contextmanager
     def bulk_transaction(self) -> Iterator[sqlite3.Connection]:

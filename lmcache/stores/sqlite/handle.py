@@ -41,6 +41,7 @@ class Handle:
         self.is_frozen, self._log = frozen, None
         self._opened = self._version()
         self.connection = connect(self._path, FROZEN if frozen else "mode=rw")
+        self.cursor = self.connection.cursor()  # Spares each hit the making of one.
         try:
             yield self.connection
         except BaseException:
@@ -54,9 +55,10 @@ class Handle:
         return self._opened == self._version()
 
     def log_bytes(self) -> int:
-        with suppress(FileNotFoundError):
+        try:
             return os.stat(self._log_name).st_size
-        return 0
+        except FileNotFoundError:
+            return 0
 
     def log_changed_at(self) -> int:
         with suppress(FileNotFoundError):

@@ -13,11 +13,7 @@ from lmcache.cache.entry import LmCacheEntry, with_fields
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.lm.frozen import freeze
 from lmcache.stores.backend import Retention
-from lmcache.stores.disk import (
-    INLINE_BYTES,
-    DiskBackend,
-    WouldWaitError,
-)
+from lmcache.stores.disk import INLINE_BYTES, DiskBackend, WouldWaitError
 from lmcache.stores.sqlite import requests as sqlite_requests
 from lmcache.stores.sqlite import rows
 from lmcache.stores.sqlite.busy import error_code, is_busy
