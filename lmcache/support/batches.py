@@ -31,7 +31,9 @@ class BatchQueue(Generic[Item, T]):
             if self._owner != process_id():  # They are those of the process that forked this one.
                 self._owner, self._waiting = process_id(), deque()
             self._waiting.append((item, future))
-        self._workers.submit(self._run, work)
+            has_a_job = len(self._waiting) <= self._most * self._workers.unstarted()
+        if not has_a_job:
+            self._workers.submit(self._run, work)
         return future
 
     def _run(self, work: Work[Item, T]) -> None:

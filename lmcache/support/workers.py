@@ -97,6 +97,9 @@ class WorkerQueue:
         self._jobs: deque[Callable[[], None]] = deque()
         self._running = 0
 
+    def unstarted(self) -> int:
+        return len(self._jobs) if self._owner == process_id() else 0
+
     async def run(self, job: Callable[..., T], *arguments: object) -> T:
         return await result_of(self.submit(job, *arguments))
 

@@ -261,6 +261,9 @@ async def test_a_slow_store_never_stalls_the_event_loop(location):
     back = store._backend
     if "://" in location:
         back.link.run = slowed(back.link.run)
+    elif location.endswith(".sqlite"):
+        back.load, back._claim_all = slowed(back.load), slowed(back._claim_all)
+        back._commit = slowed(back._commit)
     else:
         back.load, back._claim, back.save = map(slowed, (back.load, back._claim, back.save))
     result = await CachedLm(counting_lm(), store, on_error="raise").complete(ask())

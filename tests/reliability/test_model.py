@@ -98,7 +98,8 @@ class Machine(RuleBasedStateMachine):
             if fault == "read":
                 patch.setattr(self.store._backend, "lookup", fail)
             if fault == "write":
-                save = "_save_all" if "://" in self.location else "save"
+                save = "_commit" if self.location.endswith(".sqlite") else "save"
+                save = "_save_all" if "://" in self.location else save
                 patch.setattr(self.store._backend, save, fail)
             lm = CachedLm(provider, self.store, policy, accept=lambda r: "rejected" not in r.text)
             ending = self.runner.run(ending_of(lm, ask(prompt), way))

@@ -6,7 +6,7 @@ import struct
 import weakref
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import IO, NamedTuple
 
 from lmcache.cache.engine.context import PLAIN, CallContext
@@ -18,6 +18,7 @@ logger = logging.getLogger("lmcache")
 _PER_OUTER_SAMPLE = 2**32
 _PER_REPEAT_IN_A_SCOPE = 2**64  # The small numbers are the scopes' own.
 _CHANGE = struct.Struct(">?32sQ")  # Taken or given back, the series, and the repeat.
+_ALONE = nullcontext()
 
 
 class Numbering(NamedTuple):
@@ -116,14 +117,13 @@ class RepeatCounter:
         else:
             del self._free[series][bisect_left(self._free[series], number)]
 
+    def _up_to_date(self) -> AbstractContextManager[None]:
+        return self._with_changes(self._changes.fileno()) if self._changes else _ALONE
+
     @contextmanager
-    def _up_to_date(self) -> Iterator[None]:
-        if self._changes is None:
-            yield
-            return
+    def _with_changes(self, file: int) -> Iterator[None]:
         import fcntl  # Wherever there is a fork.
 
-        file = self._changes.fileno()
         fcntl.lockf(file, fcntl.LOCK_EX)
         try:
             news = os.pread(file, os.fstat(file).st_size - self._read_to, self._read_to)

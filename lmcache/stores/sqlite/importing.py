@@ -41,7 +41,7 @@ def _next_page(
                 taken.add(key)
                 request = None if entry.request is None else sqlite_requests.split(entry.request)
                 page.ready.append(prepared_from(key, entry.answer, entry.body, request))
-        if sum(map(len, page)) >= _PAGE_ROWS or time.monotonic() > until:
+        if len(page.ready) + len(page.others) >= _PAGE_ROWS or time.monotonic() > until:
             break
     return page
 
