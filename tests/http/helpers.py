@@ -11,6 +11,7 @@ from lmcache.http.proxy.app import Proxy
 from lmcache.http.proxy.server import ProxyServer
 from tests.helpers import PATIENCE, keys_of
 from tests.loopback import Reply, recorded
+from tests.redis_server import wait_until
 from tests.warm import COLD_PYTHON, WARM_PYTHON
 
 CHAT = "/v1/chat/completions"
@@ -75,29 +76,51 @@ def client_of(server, store=None, policy=None, **options):
     return client
 
 
+class CountingProxy(Proxy):
+    """`open_calls` are those whose client, as far as it knows, still waits."""
+
+    open_calls = 0
+
+    async def __call__(self, scope, receive, send):
+        self.open_calls += 1
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            self.open_calls -= 1
+
+
 @contextmanager
 def proxied_client_of(server, store=None, policy=None, *, proxy_options=None, **options):
     """As `client_of`, with the transport behind a proxy."""
     transport = CachingTransport(InMemoryLmCache() if store is None else store, policy, **options)
-    proxy = Proxy(transport, {"up": httpx2.URL(server.url)}, **proxy_options or {})
+    proxy = CountingProxy(transport, {"up": httpx2.URL(server.url)}, **proxy_options or {})
     with (
         ProxyServer(proxy) as running,
         httpx2.Client(base_url=f"{running.url}/up", timeout=PATIENCE, trust_env=False) as client,
     ):
-        client.cache = transport
+        client.cache, client.proxy = transport, proxy
         yield client
 
 
-def time_out_once_forwarded(client, server, body):
-    """A proxy's client gives up on a call, but not before the upstream has it."""
+def hasty_once_forwarded(server):
+    """Extensions that make a proxy's client give up, but not before the upstream has its call."""
 
     def wait_before_reading(event, _):
         if event == "http11.receive_response_headers.started":
             assert server.wait_for_requests(1)
 
-    hasty = httpx2.Timeout(PATIENCE, read=0.05)
+    return {"timeout": httpx2.Timeout(PATIENCE, read=0.05).as_dict(), "trace": wait_before_reading}
+
+
+def time_out_once_forwarded(client, server, body):
     with pytest.raises(httpx2.ReadTimeout):
-        client.post(CHAT, json=body, timeout=hasty, extensions={"trace": wait_before_reading})
+        client.post(CHAT, json=body, extensions=hasty_once_forwarded(server))
+    wait_until_noticed(client)
+
+
+def wait_until_noticed(client):
+    """An answer that comes before the proxy has seen its client leave counts as delivered."""
+    wait_until(lambda: not client.proxy.open_calls, "the proxy's notice of the hang-up")
 
 
 def status(response):

@@ -24,10 +24,12 @@ from tests.http.helpers import (
     chat,
     chat_reply,
     client_of,
+    hasty_once_forwarded,
     proxied_client_of,
     status,
     text_of,
     time_out_once_forwarded,
+    wait_until_noticed,
 )
 from tests.providers.helpers import adapter
 from tests.redis_server import wait_until
@@ -101,19 +103,21 @@ def test_the_retry_after_a_timeout_gets_the_answer_that_was_paid_for(
 
 
 def test_an_sdks_own_retry_through_the_proxy_pays_once(server, release):
-    server.script(chat_reply("warm"), chat_reply("paid", hold=release))
+    server.script(chat_reply("paid", hold=release))
 
-    def release_on_retry(request):
-        if request.headers["x-stainless-retry-count"] != "0":
+    def hurry_the_first_attempt(request):
+        if request.headers["x-stainless-retry-count"] == "0":
+            request.extensions.update(hasty_once_forwarded(server))
+        else:
+            wait_until_noticed(client)
             release.set()
 
     with proxied_client_of(server) as client:
-        client.post(CHAT, json=chat("loads the prices, which can take the whole timeout"))
-        hooked = httpx2.Client(event_hooks={"request": [release_on_retry]}, trust_env=False)
-        url = f"{client.base_url}v1"
-        with openai.OpenAI(base_url=url, api_key="made-up", timeout=1, http_client=hooked) as sdk:
+        hooked = httpx2.Client(event_hooks={"request": [hurry_the_first_attempt]}, trust_env=False)
+        options = {"api_key": "made-up", "timeout": PATIENCE, "http_client": hooked}
+        with openai.OpenAI(base_url=f"{client.base_url}v1", **options) as sdk:
             assert sdk.chat.completions.create(**chat()).choices[0].message.content == "paid"
-    assert len(server.requests) == 2
+    assert release.is_set() and len(server.requests) == 1
 
 
 def test_a_hung_call_does_not_hold_up_its_retry(server, release):
