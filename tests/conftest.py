@@ -1,18 +1,21 @@
 import gc
 import itertools
 import os
+import shlex
 import signal
+import sys
 from importlib.util import find_spec
 
 import pytest
 import trustme
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from lmcache import InMemoryLmCache, open_store
 from lmcache.cache.engine import unwritten
 from lmcache.cache.engine.samples import collapses
 from tests.redis_server import RedisServer, server_program
-from tests.warm import warm_servers
+from tests.warm import WARM_PYTHON_WITH_SDKS, warm_servers
 
 settings.register_profile(
     "seeded",
@@ -22,8 +25,16 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+# It would parse every module that is loaded for constants to try, which takes seconds, and makes a
+# test's examples depend on the tests that ran before it.
+providers._get_local_constants = providers.Constants
+
+# Many tests start a process, and each would otherwise compile its imports again.
+sys.dont_write_bytecode = False
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 DURABLE_STORES = ["sqlite", "json", "redis"]
+LONG_FILES = ("tests/view/test_browser.py", "tests/reliability/", "tests/testing/", "tests/stores/")
 _prefixes = itertools.count()
 
 
@@ -40,7 +51,14 @@ def pytest_cmdline_main():
 def pytest_xdist_auto_num_workers(config):
     """The whole suite runs in parallel. A part of it would only wait for the workers to start."""
     is_whole = config.args_source is not pytest.Config.ArgsSource.ARGS
-    return min((os.cpu_count() or 1) + 1, 8) if is_whole else 0
+    return min((os.cpu_count() or 1) + 2, 8) if is_whole else 0
+
+
+def pytest_xdist_setupnodes(specs):
+    """The workers are forks too, so that the SDKs are imported once for all of them."""
+    for spec in specs:
+        if spec.popen and not spec.python and len(WARM_PYTHON_WITH_SDKS) > 1:
+            spec.python = shlex.join(WARM_PYTHON_WITH_SDKS)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -54,14 +72,21 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_collection_modifyitems(items):
+    """The long files go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: not item.nodeid.startswith(LONG_FILES))
+
+
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
+def isolated(tmp_path, monkeypatch, one_certificate):
     """Each test starts in an empty folder, with no settings or keys in its environment."""
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
         is_ours = name.startswith("LMCACHE_") and not name.startswith("LMCACHE_TEST_")
         if is_ours or name.startswith(("OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_")):
             monkeypatch.delenv(name)
+    if one_certificate:
+        monkeypatch.setenv("SSL_CERT_FILE", one_certificate)
     collapses.warned.clear()
     yield
     unwritten._backlogs.clear()  # Or a broken store would be tried again until the exit.
@@ -69,15 +94,10 @@ def isolated(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def one_certificate(tmp_path_factory):
+    """Each new HTTP client would take 30 ms to read the system's, which no test needs."""
     path = tmp_path_factory.mktemp("trusted") / "authority.pem"
     trustme.CA().cert_pem.write_to_path(path)
     return str(path)
-
-
-@pytest.fixture(autouse=True)
-def few_certificates(one_certificate, monkeypatch):
-    """Each new HTTP client would take 30 ms to read the system's, which no test needs."""
-    monkeypatch.setenv("SSL_CERT_FILE", one_certificate)
 
 
 @pytest.fixture(scope="session")

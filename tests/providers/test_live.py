@@ -19,8 +19,8 @@ CAPITAL = Message.user("What is the capital of France?")
 
 
 @pytest.fixture
-def few_certificates():
-    """A real server may need the system's."""
+def one_certificate():
+    """None, since a real server may need the system's."""
 
 
 def greedy(*messages, tokens=16, **fields):

@@ -13,21 +13,7 @@ from lmcache.testing import ScriptedLm
 from tests.helpers import PATIENCE, ask
 
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(
-    [
-        "filelock",
-        "pytest",
-        "lmcache.runtime.runtime",
-        "lmcache.testing.catching",
-        "lmcache.testing.scripted",
-        "lmcache.testing.watch",
-        "lmcache.cache.cached_lm",
-        "lmcache.manage",
-        "lmcache.stores.open",
-        "lmcache.stores.redis.store",
-        "lmcache.stores.redis.client",
-    ]
-)
+processes.set_forkserver_preload(["tests.warm.ahead", "tests.reliability.helpers"])
 
 
 class Worker:

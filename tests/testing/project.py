@@ -67,7 +67,7 @@ class Project:
             **variables,
         }
         done = subprocess.run(
-            [*self._python, "-B", "-m", "pytest", "-q", "-plmcache", "--assert=plain", *arguments],
+            [*self._python, "-m", "pytest", "-q", "-plmcache", "--assert=plain", *arguments],
             cwd=self.root,
             env=environment,
             stdin=subprocess.DEVNULL,

@@ -2,7 +2,8 @@
 
 `[*WARM_PYTHON, "-c", code]` runs as `[sys.executable, "-c", code]` does, with its own folder,
 environment, streams, signals and exit handlers, but in a fork of a server that all tests share.
-A law about imports, start-up, hash seeds or process groups needs `COLD_PYTHON`.
+A law about imports, start-up, hash seeds or process groups needs `COLD_PYTHON`. So does one about
+what happens after the exit handlers of a `-m` command, or about lmcache inside `lmcache run`.
 With LMCACHE_TEST_COLD=1, every one is a new interpreter.
 """
 

@@ -1,25 +1,29 @@
-"""Stands in for a forked Python: hands it the streams and the signals, and ends as it does."""
+"""Stands in for a forked Python: hands it the streams and the signals, and ends as it does.
 
+It uses only built-in modules: importing `socket`, `signal` and `os` would triple its start-up.
+"""
+
+import _signal
+import _socket
 import marshal
-import os
-import signal
-import socket
+import posix
 import sys
-from contextlib import suppress
 
 server, *arguments = sys.argv[1:]
-connection = socket.socket(socket.AF_UNIX)
-connection.connect(f"{os.environ['LMCACHE_TEST_WARM_SOCKETS']}/{server}")
-socket.send_fds(connection, [b"."], [0, 1, 2])
-connection.sendall(marshal.dumps((arguments, os.getcwd(), dict(os.environ))))
-replies = connection.makefile()
+connection = _socket.socket(_socket.AF_UNIX)
+connection.connect(b"%b/%b" % (posix.environ[b"LMCACHE_TEST_WARM_SOCKETS"], server.encode()))
+streams = b"".join(number.to_bytes(4, sys.byteorder) for number in range(3))
+connection.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])
+request = marshal.dumps((arguments, posix.getcwd(), posix.environ))
+connection.sendall(b"%d\n%b" % (len(request), request))
 
-pid = int(replies.readline())
-for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-    signal.signal(each, lambda number, _: os.kill(pid, number))
-status = int(replies.readline())
+with open(connection.detach(), "rb") as replies:
+    pid = int(replies.readline())
+    for each in (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP):
+        _signal.signal(each, lambda number, _: posix.kill(pid, number))
+    status = int(replies.readline())
 if status < 0:
-    with suppress(OSError):  # SIGKILL has no handler to reset.
-        signal.signal(-status, signal.SIG_DFL)
-    signal.raise_signal(-status)
-os._exit(status)
+    if -status != _signal.SIGKILL:  # It has no handler to reset.
+        _signal.signal(-status, _signal.SIG_DFL)
+    _signal.raise_signal(-status)
+posix._exit(status)
