@@ -11,7 +11,7 @@ import textwrap
 import pytest
 
 from tests.helpers import PATIENCE, stored_bytes
-from tests.http.helpers import CHAT, COLD_LMCACHE, MESSAGES, chat_reply, lmcache
+from tests.http.helpers import CHAT, LMCACHE, MESSAGES, chat_reply, lmcache
 from tests.loopback import Loopback
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -148,7 +148,7 @@ def test_a_signal_is_passed_on_and_the_proxy_outlasts_the_command(name, is_handl
 
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with subprocess.Popen(
-        [*COLD_LMCACHE, "run", *program(code)],
+        [*LMCACHE, "run", *program(code)],
         text=True,
         start_new_session=True,
         **pipes,

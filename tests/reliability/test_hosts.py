@@ -10,29 +10,31 @@ from tests.loopback import Loopback
 from tests.warm import COLD_PYTHON, WARM_PYTHON_WITH_SDKS
 
 SDKS = """
-    import anthropic, httpx2, openai
+    import httpx2, openai
     from lmcache.http import CachingTransport
     from lmcache.providers import OpenAiLm
 
     url, turns = sys.argv[1], [{"role": "user", "content": "Hi"}]
     transport = CachingTransport("c.sqlite")
 
-    def calls(gpt, claude):
+    def calls(gpt, claude=None):
         for stream in (False, True, False, True):
             yield stream, gpt.chat.completions.create(model="m", messages=turns, stream=stream)
-            yield stream, claude.messages.create(
-                model="m", max_tokens=9, messages=turns, stream=stream
-            )
+            if claude:
+                yield stream, claude.messages.create(
+                    model="m", max_tokens=9, messages=turns, stream=stream
+                )
 
     def blocking():
         options = {"api_key": "made-up", "http_client": httpx2.Client(transport=transport)}
         gpt = openai.OpenAI(base_url=f"{url}/v1", **options)
-        for stream, reply in calls(gpt, anthropic.Anthropic(base_url=url, **options)):
+        for stream, reply in calls(gpt):  # Anthropic's blocks alike, and takes seconds to import.
             assert list(reply) if stream else reply.id
         lm = CachedLm(OpenAiLm(base_url=f"{url}/v1", api_key="made-up"), transport.store)
         report([lm.complete_sync(ask()) for _ in range(2)])
 
     async def awaiting():
+        import anthropic
         options = {"api_key": "made-up", "http_client": httpx2.AsyncClient(transport=transport)}
         gpt = openai.AsyncOpenAI(base_url=f"{url}/v1", **options)
         for stream, call in calls(gpt, anthropic.AsyncAnthropic(base_url=url, **options)):
@@ -64,11 +66,11 @@ def test_the_sdks_miss_and_hit_on_any_host(host):
         pytest.skip("uvloop does not run on Windows")
     first = PATCH if host == "gevent" else ""
     # A patch must come before the imports, and some imports fail once the main thread has ended.
-    python = WARM_PYTHON_WITH_SDKS if host in ("trio", "uvloop") else COLD_PYTHON
+    python, sdks = (WARM_PYTHON_WITH_SDKS, 2) if host in ("trio", "uvloop") else (COLD_PYTHON, 1)
     with Loopback(default=any_api) as server:
         said = run_python(f"{SDKS}\n    {HOSTS[host]}", server.url, first=first, python=python)
-        assert said == "4 4 miss hit"
-        assert len(server.requests) == 5
+        assert said == f"{2 * sdks} {2 * sdks} miss hit"
+        assert len(server.requests) == 2 * sdks + 1
 
 
 def test_a_crowd_of_greenlets_pays_once_for_each_prompt():

@@ -79,6 +79,8 @@ class Machine(RuleBasedStateMachine):
         now = time.time
         self.patch.setattr(time, "time", lambda: now() + self.model.day * 86400)
         self.restart()
+        keyed = CachedLm(ScriptedLm([]), self.store)
+        self.keys = {prompt: keyed.key_for(ask(prompt)) for prompt in "ab"}
         self.clear()
 
     def teardown(self):
@@ -88,7 +90,6 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def restart(self):
         self.store = open_store(self.location, ttl=timedelta(days=TTL_DAYS))
-        self.key_of = lambda prompt: CachedLm(ScriptedLm([]), self.store).key_for(ask(prompt))
 
     @rule(prompt=prompts, policy=policies, fault=faults, way=st.sampled_from(["plain", "stream"]))
     def call(self, prompt, policy, fault, way):
@@ -115,13 +116,13 @@ class Machine(RuleBasedStateMachine):
     @rule(prompt=prompts)
     def damage(self, prompt):
         if self.model.entries.get(prompt, [DAMAGED])[0] is not DAMAGED:
-            rewrite_entry(self.location, self.key_of(prompt), first_half)
+            rewrite_entry(self.location, self.keys[prompt], first_half)
             self.model.entries[prompt] = (DAMAGED, 0)
 
     @rule(prompt=prompts)
     def delete(self, prompt):
         was_there = self.model.entries.pop(prompt, None) is not None
-        assert self.runner.run(self.store.delete(self.key_of(prompt))) == was_there
+        assert self.runner.run(self.store.delete(self.keys[prompt])) == was_there
 
     @rule()
     def clear(self):
@@ -131,7 +132,7 @@ class Machine(RuleBasedStateMachine):
     @invariant()
     def holds_what_the_model_does(self):
         for prompt in "ab":
-            entry = self.runner.run(self.store.get(self.key_of(prompt)))
+            entry = self.runner.run(self.store.get(self.keys[prompt]))
             assert (entry and entry.response.text) == self.model.live_answer(prompt)
         assert leftovers(self.location) == []
 

@@ -25,6 +25,8 @@ OFFLINE = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+# Or it would start a process for each page, and draw each on a simulated GPU.
+FRUGAL = ["--disable-gpu", "--in-process-gpu", "--renderer-process-limit=1", "--no-zygote"]
 
 
 @contextmanager
@@ -69,7 +71,8 @@ def tab(chromium, records):
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        tab = playwright.chromium.launch(executable_path=chromium, args=OFFLINE).new_page()
+        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE + FRUGAL)
+        tab = browser.new_page()
         tab.set_default_timeout(PATIENCE * 1000)
         yield tab
 

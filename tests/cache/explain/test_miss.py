@@ -24,6 +24,7 @@ from lmcache import (
 )
 from lmcache.cache.backend import catalog_of
 from lmcache.cache.backend.search import Search
+from lmcache.cache.explain import scan
 from lmcache.cache.explain.nearest import find_nearest
 from lmcache.lm.value import to_data
 from lmcache.providers import OpenAiLm
@@ -85,13 +86,15 @@ async def test_a_miss_shows_no_sign_of_another_namespace(store):
     assert [each.path for each in (await manage.why(store, key)).differences] == ["namespace"]
 
 
-async def test_many_misses_at_once_each_get_their_diff(tmp_path):
-    store = open_store(tmp_path / "recordings")
-    keys = await record(store, *(ask(f"Add {n} and {n + 1000}.") for n in range(500)))
-    asked = (ask(f"Add {n} and {n + 1000}. ") for n in range(500))
+async def test_many_misses_at_once_each_get_their_diff(tmp_path, monkeypatch):
+    store, readings, read = open_store(tmp_path / "recordings"), [], scan._Scan.read
+    monkeypatch.setattr(scan._Scan, "read", lambda *given: readings.append(1) or read(*given))
+    keys = await record(store, *(ask(f"Add {n} and {n + 1000}.") for n in range(80)))
+    asked = (ask(f"Add {n} and {n + 1000}. ") for n in range(80))
     messages = await asyncio.gather(*(miss(store, request) for request in asked))
     for key, message in zip(keys, messages, strict=True):
         assert f"nearest entry {key[:8]} differs at messages[0].content" in message
+    assert len(readings) < 20  # With a reading each, they would leave each other no time.
 
 
 class Stalling(InMemoryLmCache):

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import textwrap
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,14 +10,15 @@ from lmcache import InMemoryLmCache
 from lmcache.cli.run_servers import RunServers
 from lmcache.http import CachingTransport
 from tests.helpers import PATIENCE
+from tests.warm import COLD_PYTHON
 
 HERE = Path(__file__).parent
 
 
-def python(code):
+def python(code, interpreter=COLD_PYTHON):
     """With `post` and `body_for` from clients.py."""
     opening = f"import os, sys\nsys.path.append({str(HERE)!r})\nfrom clients import *\n"
-    return [sys.executable, "-c", opening + textwrap.dedent(code)]
+    return [*interpreter, "-c", opening + textwrap.dedent(code)]
 
 
 def javascript(node, code):

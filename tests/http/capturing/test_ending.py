@@ -15,7 +15,7 @@ from lmcache.http import capture
 from tests.helpers import PATIENCE, keys_of
 from tests.http.capturing.clients import AWAITING, body_for, post
 from tests.http.capturing.running import hooked, javascript, python, serving
-from tests.http.helpers import CHAT, COLD_LMCACHE, chat_reply
+from tests.http.helpers import CHAT, COLD_LMCACHE, LMCACHE, chat_reply
 from tests.loopback import Reply, wire_events
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -114,7 +114,8 @@ def test_a_first_signal_waits_for_the_calls_that_were_sent(
     program, name, to_all, server, answering
 ):
     number = getattr(signal, name)
-    with started([*COLD_LMCACHE, "run", "--store", "cache.sqlite", *program]) as process:
+    command = COLD_LMCACHE if to_all else LMCACHE
+    with started([*command, "run", "--store", "cache.sqlite", *program]) as process:
         assert server.wait_for_requests(3)
         (os.killpg if to_all else os.kill)(process.pid, number)
         assert says_that_it_waits(process)
@@ -126,7 +127,7 @@ def test_a_first_signal_waits_for_the_calls_that_were_sent(
 @posix_only
 @pytest.mark.parametrize("program", ["threads"], indirect=True)
 def test_a_second_signal_stops_at_once(program, server, answering):
-    with started([*COLD_LMCACHE, "run", *program]) as process:
+    with started([*LMCACHE, "run", *program]) as process:
         assert server.wait_for_requests(3)
         process.terminate()
         assert says_that_it_waits(process)

@@ -10,6 +10,7 @@ from lmcache import InMemoryLmCache
 from tests.http.capturing.running import finished, hooked, javascript, python
 from tests.http.helpers import CHAT, MESSAGES, TURNS
 from tests.loopback import wire_reply
+from tests.warm import WARM_PYTHON_WITH_SDKS
 
 # It has only the variable to go by.
 UNHOOKED = """
@@ -136,7 +137,7 @@ def test_the_gateway_of_an_anthropic_profile_gets_its_calls(server, tmp_path):
         client.messages.create(model="m", max_tokens=9, messages={TURNS})
     """
     server.default = wire_reply("messages")
-    _, run = hooked(python(code), ANTHROPIC_CONFIG_DIR=str(tmp_path))
+    _, run = hooked(python(code, WARM_PYTHON_WITH_SDKS), ANTHROPIC_CONFIG_DIR=str(tmp_path))
     assert [each.path for each in server.requests] == [MESSAGES] and run.report().total.misses == 1
 
 
