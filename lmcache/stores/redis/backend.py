@@ -24,6 +24,7 @@ from lmcache.stores.redis.writer import Outcome, Write, Writer
 from lmcache.stores.sharing import Sharing
 from lmcache.support.batches import BatchQueue
 from lmcache.support.waiting import result_of
+from lmcache.support.workers import giving_way
 
 T = TypeVar("T")
 NewEntry = tuple[LmCacheKey, LmCacheEntry, bool]  # With whether it replaces.
@@ -42,7 +43,7 @@ _RELEASE = "if redis.pcall('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEY
 class RedisBackend(PiecedBackend):
     """Reads and writes the entries' values, and the pieces that long requests share.
 
-    Calls in flight share round trips. A thread for each would crowd out the caller's event loop.
+    Calls in flight share round trips, on few threads: each competes with the caller's event loop.
     """
 
     def __init__(self, address: RedisAddress, retention: Retention) -> None:
@@ -51,9 +52,10 @@ class RedisBackend(PiecedBackend):
         self.link = RedisLink(address)
         self._pieces = PieceKeys(self.link, prefix, self._sharing)
         self._writer = Writer(self.link, self._pieces, prefix)
-        self._lookups: BatchQueue[LmCacheKey, LmCacheEntry | None] = BatchQueue(2, 64)
+        self._lookups: BatchQueue[LmCacheKey, LmCacheEntry | None] = BatchQueue(1, 64)
         self._claims: BatchQueue[Command, bool] = BatchQueue(1, 256)
-        self._writes: BatchQueue[NewEntry, Written] = BatchQueue(2, 32)
+        # A second writer goes on while the first measures the store.
+        self._writes: BatchQueue[NewEntry, Written] = BatchQueue(2 if self._limit else 1, 32)
         weakref.finalize(self, self.link.close).atexit = False
 
     def _name(self, key: str) -> str:
@@ -70,10 +72,8 @@ class RedisBackend(PiecedBackend):
 
     def _load_answers(self, keys: list[LmCacheKey]) -> list[LmCacheEntry | Exception | None]:
         fetches = [("GETRANGE", self._name(key), 0, _FIRST_FETCH_BYTES - 1) for key in keys]
-        return [
-            _outcome(self._checked, key, self._fetch_from, key, start)
-            for key, start in zip(keys, self.link.outcomes(fetches), strict=True)
-        ]
+        starts = giving_way(zip(keys, self.link.outcomes(fetches), strict=True))
+        return [_outcome(self._checked, key, self._fetch_from, key, start) for key, start in starts]
 
     def _fetch_from(self, key: LmCacheKey, start: bytes | Exception) -> LmCacheEntry | None:
         return self._fetch(key, False, raised(start))
@@ -118,7 +118,7 @@ class RedisBackend(PiecedBackend):
         return self._save_all([(key, as_new(entry), replace) for key, entry, replace in entries])
 
     def _save_all(self, entries: list[NewEntry]) -> list[Written | Exception]:
-        prepared = [_outcome(self._prepared, *each, self._sharing) for each in entries]
+        prepared = [_outcome(self._prepared, *each, self._sharing) for each in giving_way(entries)]
         writes = [each for each in prepared if isinstance(each, Write)]
         outcomes, written_bytes = self._write(writes)
         stored = [write.key for write, lost in zip(writes, outcomes, strict=True) if not lost]
