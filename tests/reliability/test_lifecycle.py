@@ -12,7 +12,7 @@ import pytest
 
 from lmcache import CachedLm, Role, Runtime, manage, open_store
 from lmcache.cache.merging import lease
-from lmcache.stores.sqlite import store as sqlite
+from lmcache.stores.sqlite import reader
 from lmcache.support import workers
 from tests.helpers import PATIENCE, ask, counting_lm, run_python
 from tests.redis_server import wait_until
@@ -40,7 +40,7 @@ def settle():
 
 
 def use_in_every_way(parent, location):
-    workers._IDLE_SECONDS = sqlite._HITS_WAIT_SECONDS = 0.02
+    workers._IDLE_SECONDS = reader._HITS_WAIT_SECONDS = 0.02
     lm = billed_lm(location)
 
     def use(rounds):
