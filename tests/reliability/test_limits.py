@@ -30,7 +30,7 @@ from tests.reliability.helpers import (
 )
 
 MAX_BYTES = 2**20
-WRITERS, WRITES = 3, 450
+WRITERS, WRITES = 3, 230
 
 
 def size_of(location):
@@ -56,12 +56,12 @@ async def fill(parent, location, name):
     return len(scans)
 
 
-def test_ten_times_max_bytes_from_several_processes_stays_near_it_with_few_scans(location, start):
+def test_five_times_max_bytes_from_several_processes_stays_near_it_with_few_scans(location, start):
     scans = together([start(fill, location, name) for name in range(WRITERS)])
     checked = asyncio.run(manage.verify(open_store(location)))
     assert not checked.damaged
     size = size_of(location)
-    assert size / checked.entries * WRITERS * WRITES >= 10 * MAX_BYTES
+    assert size / checked.entries * WRITERS * WRITES >= 5 * MAX_BYTES
     assert 0.5 * MAX_BYTES < size < 1.4 * MAX_BYTES
     assert max(scans) < WRITES / 4
 

@@ -9,7 +9,8 @@ from contextlib import suppress
 # Not pytest's plugins from other packages, which it wants to import itself.
 LIBRARIES = ["filelock", "genai_prices.data", "httpcore2", "httpx2", "redis", "urllib.request"]
 LIBRARIES += ["execnet", "pdb", "pytest", "unittest", "xml.etree.ElementTree"]
-LIBRARIES += ["uvicorn.lifespan.off", "uvicorn.protocols.http.auto"]
+LIBRARIES += ["uvicorn.lifespan.off", "uvicorn.protocols.http.auto", "anyio._backends._asyncio"]
+LIBRARIES += ["anyio._core._sockets", "genai_prices.decompose", "genai_prices.validation"]
 NOT_AHEAD = ("lmcache.__main__", "lmcache.testing.plugin", "lmcache.testing.contract")
 
 
@@ -34,10 +35,20 @@ def build_models(base):
         build_models(model)
 
 
+def build_validators():
+    from lmcache.lm.value import Value
+    from lmcache.runs import reading, record
+
+    build_models(Value)
+    for kind in (record.Header, record.RecordedCall, record.Checkpoint):
+        reading.adapter_of(kind)
+
+
 import_all(LIBRARIES)
 import_all(modules_of("_pytest"))
 import_all(modules_of("lmcache"))
-build_models(importlib.import_module("lmcache.lm.value").Value)
+with suppress(Exception):
+    build_validators()
 inspect.signature(len)  # Compiles the tokenizer's patterns.
 gc.freeze()
 gc.set_threshold(10_000)  # With 700, collecting is a twentieth of the work.
