@@ -132,7 +132,7 @@ async def stored_text(store):
     return "".join([(await store.read(key)).to_bytes().decode() for key in await keys_of(store)])
 
 
-def lmcache(*arguments, **options):
+def lmcache(*arguments, start=LMCACHE, **options):
     """One command, run to its end in a process of its own."""
-    command = [*LMCACHE, *arguments]
+    command = [*start, *arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **options)

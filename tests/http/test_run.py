@@ -11,7 +11,7 @@ import textwrap
 import pytest
 
 from tests.helpers import PATIENCE, stored_bytes
-from tests.http.helpers import CHAT, LMCACHE, MESSAGES, chat_reply, lmcache
+from tests.http.helpers import CHAT, COLD_LMCACHE, LMCACHE, MESSAGES, chat_reply, lmcache
 from tests.loopback import Loopback
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -50,7 +50,8 @@ def upstream(isolated, server, monkeypatch):
 
 
 def test_the_first_run_behaves_as_uncached_and_the_second_replays_it(server):
-    first, second = (run("ask('a'); ask('a'); ask('b')") for _ in range(2))
+    code = "ask('a'); ask('a'); ask('b')"
+    first, second = run(code, start=COLD_LMCACHE), run(code)  # Its report is its very last word.
     assert first.stdout == second.stdout == "1\n2\n3\n"
     assert [each.path for each in server.requests] == [CHAT] * 3
     for done, spent, saved in [(first, "$3.7500", "$0.0000"), (second, "$0.0000", "$3.7500")]:

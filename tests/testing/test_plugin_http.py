@@ -63,7 +63,7 @@ _LEFT_OPEN = """
 
 
 def test_clients_that_are_never_closed_leave_no_socket_to_warn_about(tmp_path):
-    project = Project(tmp_path)
+    project = Project(tmp_path, COLD_PYTHON)  # The warning could come at the very end.
     project.write_tests(_LEFT_OPEN)
     with Loopback(default=recorded) as server:
         output = project.pytest("-W", "error", URL=server.url)
