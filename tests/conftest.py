@@ -1,6 +1,7 @@
 import gc
 import itertools
 import os
+import re
 import shlex
 import signal
 import sys
@@ -35,7 +36,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 DURABLE_STORES = ["sqlite", "json", "redis"]
 LONG_FILES = ("tests/view/test_browser.py", "tests/reliability/", "tests/testing/", "tests/stores/")
-_prefixes = itertools.count()
+_prefixes, _folders = itertools.count(), itertools.count()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -75,6 +76,13 @@ def pytest_collection():
 def pytest_collection_modifyitems(items):
     """The long files go first, so that no worker is left alone with one at the end."""
     items.sort(key=lambda item: not item.nodeid.startswith(LONG_FILES))
+
+
+@pytest.fixture
+def tmp_path(request, tmp_path_factory):
+    """As pytest's own, which lists every earlier test's folder to number the next."""
+    name = re.sub(r"\W", "_", request.node.name)[:30]
+    return tmp_path_factory.mktemp(f"{name}_{next(_folders)}", numbered=False)
 
 
 @pytest.fixture(autouse=True)

@@ -66,7 +66,8 @@ def test_a_stream_in_flight_is_finished_after_one_signal_and_cut_by_two(server, 
             process.terminate()
             with pytest.raises(httpx2.RemoteProtocolError):
                 response.read()
-    again = client_of(server, "c.sqlite").post(CHAT, json=chat(stream=True))
+    reader = client_of(server, "c.sqlite", "read-only")  # It need not wait out a dead claim.
+    again = reader.post(CHAT, json=chat(stream=True))
     assert status(again) == ("hit" if signals == 1 else "miss")
 
 

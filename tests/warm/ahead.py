@@ -5,6 +5,7 @@ import importlib
 import inspect
 import pkgutil
 from contextlib import suppress
+from functools import cache
 
 # Not pytest's plugins from other packages, which it wants to import itself.
 LIBRARIES = ["filelock", "genai_prices.data", "httpcore2", "httpx2", "redis", "urllib.request"]
@@ -44,11 +45,22 @@ def build_validators():
         reading.adapter_of(kind)
 
 
+def build_commands():
+    """It takes longer than most commands do."""
+    import typer
+
+    from lmcache.cli.main import app
+
+    typer.main.get_command = cache(typer.main.get_command)
+    typer.main.get_command(app)
+
+
 import_all(LIBRARIES)
 import_all(modules_of("_pytest"))
 import_all(modules_of("lmcache"))
 with suppress(Exception):
     build_validators()
+    build_commands()
 inspect.signature(len)  # Compiles the tokenizer's patterns.
 gc.freeze()
 gc.set_threshold(10_000)  # With 700, collecting is a twentieth of the work.
