@@ -3,6 +3,7 @@ import itertools
 import os
 import re
 import shlex
+import shutil
 import signal
 import sys
 from importlib.util import find_spec
@@ -80,9 +81,13 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture
 def tmp_path(request, tmp_path_factory):
-    """As pytest's own, which lists every earlier test's folder to number the next."""
+    """Kept only if its test fails. pytest would remove thousands at the end, on one core."""
     name = re.sub(r"\W", "_", request.node.name)[:30]
-    return tmp_path_factory.mktemp(f"{name}_{next(_folders)}", numbered=False)
+    folder = tmp_path_factory.mktemp(f"{name}_{next(_folders)}", numbered=False)
+    failed = request.session.testsfailed
+    yield folder
+    if request.session.testsfailed == failed:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture(autouse=True)
