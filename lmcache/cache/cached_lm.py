@@ -27,7 +27,7 @@ from lmcache.lm.request import LmRequest
 from lmcache.lm.response import LmResponse
 from lmcache.lm.stream import StreamEvent, replay
 from lmcache.support.tasks import on_asyncio
-from lmcache.support.waiting import run_blocking
+from lmcache.support.waiting import pacer, run_blocking
 
 R = TypeVar("R")
 
@@ -69,8 +69,15 @@ class BaseCachedLm(ABC, Generic[R]):
     async def complete(
         self, request: R, policy: LmCachePolicy | str | None = None
     ) -> Cached[LmResponse]:
+        if pacer.is_full():
+            await self._wait_to_be_keyed()
         call = Call(self._engine, self._question(request), policy)
         return await run_call(call, self._sender)  # type: ignore[return-value]  # Not a stream.
+
+    async def _wait_to_be_keyed(self) -> None:
+        """Spreads a burst's keys over a loop's turns, unless the order of its calls counts."""
+        if not self._engine.acting().order:
+            await pacer.take(1)
 
     def complete_sync(
         self, request: R, policy: LmCachePolicy | str | None = None
@@ -111,6 +118,8 @@ class BaseCachedLm(ABC, Generic[R]):
         self, request: R, policy: LmCachePolicy | str | None = None
     ) -> AsyncGenerator[StreamEvent, None]:
         """Deltas, then one event whose `metered` is the whole answer, already stored."""
+        if pacer.is_full():
+            await self._wait_to_be_keyed()
         call = Call(self._engine, self._question(request), policy)
         result = await run_call(call, LmSender(self._inner, streams=True))
         if not isinstance(result, Relay):

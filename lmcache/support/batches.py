@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from copy import copy
 from typing import Generic, TypeVar
 
 from lmcache.support.process import LOCK, process_id
@@ -48,6 +49,16 @@ class BatchQueue(Generic[Item, T]):
             outcomes = [error] * len(batch)
         for (_, future), outcome in zip(batch, outcomes, strict=True):
             if isinstance(outcome, BaseException):
-                future.set_exception(outcome)
+                future.set_exception(_own_copy(outcome))
             else:
                 future.set_result(outcome)
+
+
+def _own_copy(error: BaseException) -> BaseException:
+    """An error that a whole batch raised in turn would have all their frames in its traceback."""
+    try:
+        own = copy(error)
+    except Exception:  # Its class takes other arguments than it keeps.
+        return error
+    own.__cause__ = error.__cause__
+    return own.with_traceback(error.__traceback__)

@@ -21,7 +21,7 @@ Host = Literal["asyncio", "trio", "blocking"]
 
 # Fairness to a loop's other tasks: a hit awaits nothing, and a thousand calls that start or wake
 # together would all run in one turn. A step is the work of one hit.
-STEPS_PER_TURN = 64
+STEPS_PER_TURN = 32
 STEPS_PER_MISS = 16
 _STEPS_PER_WAKING = 8
 
@@ -195,6 +195,9 @@ class _Pacer:
     """Counts the steps of this turn. All loops share it unlocked: an error only moves a pause."""
 
     steps = 0
+
+    def is_full(self) -> bool:
+        return self.steps >= STEPS_PER_TURN
 
     def takes_now(self, steps: int) -> bool:
         """Whether this turn has room. It spares a hit the coroutine of `take`."""

@@ -3,6 +3,7 @@
 import asyncio
 
 from lmcache import CachedLm, InMemoryLmCache
+from lmcache.cache.lm_question import LmQuestion
 from lmcache.support.waiting import STEPS_PER_MISS, STEPS_PER_TURN
 from tests.helpers import ask, counting_lm
 
@@ -48,3 +49,13 @@ async def test_calls_cancelled_while_they_wait_hold_up_no_others():
         call.cancel()
     await asyncio.wait(calls)
     assert len(lm.inner.requests) == 150
+
+
+async def test_the_keys_of_calls_that_start_together_are_spread_over_turns(monkeypatch):
+    lm, keyed, draft = CachedLm(counting_lm(), InMemoryLmCache()), [], LmQuestion.draft
+    monkeypatch.setattr(LmQuestion, "draft", lambda *given: keyed.append(1) or draft(*given))
+    calls = asyncio.gather(*(lm.complete(ask(str(number))) for number in range(500)))
+    await asyncio.sleep(0)
+    assert len(keyed) <= STEPS_PER_TURN
+    await calls
+    assert len(keyed) == 500

@@ -118,3 +118,20 @@ async def test_claims_that_share_a_transaction_are_granted_as_if_in_turn(store):
         asked = [backend_of(store).claim(key, owner, PATIENCE) for key, owner in wanted]
     assert [each.result(PATIENCE) for each in asked] == [True, False, True, False, True, True]
     assert not await store.claim(lapsed, "x", PATIENCE)
+
+
+async def test_writes_that_fail_together_each_have_a_traceback_of_their_own(store, monkeypatch):
+    def full(db, entries):
+        raise sqlite3.OperationalError("database or disk is full")
+
+    monkeypatch.setattr(rows, "insert", full)
+    with closing(sqlite3.connect("cache.sqlite")) as other:  # So that they queue up.
+        other.execute("BEGIN IMMEDIATE")
+        writes = [write(store, aged(str(number))) for number in range(20)]
+    depths = set()
+    for each in writes:
+        with pytest.raises(LmCacheError, match="disk is full") as raised:
+            each.result(PATIENCE)
+        assert isinstance(raised.value.__cause__, sqlite3.OperationalError)
+        depths.add(len(raised.traceback))
+    assert len(depths) == 1
