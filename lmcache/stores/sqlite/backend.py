@@ -32,7 +32,8 @@ _NEXT_OLDEST = (
     " WHERE created_at >= ?1 AND (created_at, id) > (?1, ?2) ORDER BY created_at, id LIMIT 1"
 )
 _EVICT_TO = 0.9
-_MOST_IN_A_GROUP, _GROUP_BYTES = 128, 4 * 2**20
+# Larger groups are no quicker, and their calls come back to an event loop in larger bursts.
+_MOST_IN_A_GROUP, _GROUP_BYTES = 32, 2**20
 
 _Group = list[tuple[Prepared, bool]]
 """Entries with distinct keys, each with whether it replaces a live one."""
