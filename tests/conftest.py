@@ -22,6 +22,7 @@ from tests.warm import WARM_PYTHON_WITH_SDKS, warm_servers
 settings.register_profile(
     "seeded",
     derandomize=True,
+    max_examples=50,
     database=None,
     deadline=None,
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],

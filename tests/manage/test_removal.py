@@ -51,7 +51,9 @@ async def test_by_default_an_entry_stays_only_if_younger_than_7_days(store):
     assert await prompts_in(store) == ["young"]
 
 
-async def test_by_default_an_entry_stays_only_if_among_the_newest_500(store):
+@pytest.mark.parametrize("name", ["memory:", "cache.sqlite"])  # With no index, and with one.
+async def test_by_default_an_entry_stays_only_if_among_the_newest_500(name):
+    store = open_store(name)
     entries = await put(store, *(aged(str(n), n / 100) for n in range(502)))
     assert (await manage.prune(store, keep_last=None, older_than=9 * DAY)).keys == ()
     assert set((await manage.prune(store)).keys) == {entry.key for entry in entries[500:]}

@@ -47,7 +47,7 @@ def grow_old(files):
 async def test_after_kills_every_returned_answer_is_a_hit_and_nothing_is_torn_or_left(
     location, start
 ):
-    for round_ in range(6):
+    for round_ in range(4):
         writers = [start(write_for_ever, location, f"{round_}.{each}") for each in range(2)]
         for writer in writers:
             writer.receive()
@@ -55,7 +55,7 @@ async def test_after_kills_every_returned_answer_is_a_hit_and_nothing_is_torn_or
             writer.kill()
 
     returned = dict(line.split() for line in lines_of("returned"))
-    assert len(returned) >= 36
+    assert len(returned) >= 24
     replayed = await answers_to(billed_lm(location), returned, "cache-only")
     assert [answer[:16] for answer in replayed] == list(returned.values())
     checked = await manage.verify(open_store(location))

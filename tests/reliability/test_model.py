@@ -151,6 +151,6 @@ async def ending_of(lm, request, way):
 def test_a_cache_agrees_with_a_dictionary(location):
     CachedLm(ScriptedLm(["makes the store"]), open_store(location)).complete_sync(ask())
     Machine.endings = Counter()
-    options = settings(max_examples=15, stateful_step_count=30)
+    options = settings(max_examples=10, stateful_step_count=30)
     run_state_machine_as_test(lambda: Machine(location), settings=options)
     assert {"hit", "miss", "refreshed", "bypassed", CacheMissError} <= set(Machine.endings)

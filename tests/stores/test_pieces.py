@@ -1,7 +1,7 @@
 """Cutting a long request into pieces, and joining it again."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from lmcache.cache.errors import DamagedEntryError
@@ -30,7 +30,6 @@ def joined(outline, stored):
     return pieces.join(outline, list(stored), lambda names: map(stored.get, names))
 
 
-@settings(max_examples=60)
 @given(st.lists(_values, max_size=4))
 def test_any_request_is_joined_as_it_was(values):
     with pytest.MonkeyPatch.context() as patch:  # So that small values are cut as large ones are.

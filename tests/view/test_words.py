@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from lmcache.view.words import marked, marked_if_alike
@@ -26,7 +26,6 @@ def test_only_the_words_that_differ_are_marked(before, after):
     assert shown(marked(*texts, context=100, most=1000)) == (before, after)
 
 
-@settings(max_examples=50)
 @given(st.text("ab .\n", max_size=40), st.text("ab .\n", max_size=40))
 def test_marking_loses_no_text_and_what_is_unmarked_is_on_both_sides(before, after):
     sides = marked(before, after, context=100, most=1000)

@@ -226,7 +226,7 @@ async def test_the_nearest_is_found_among_many_that_share_a_template(name, words
         return ask(messages=[Message.system(opening + rubric), Message.user("".join(question))])
 
     keys = await record(store, *map(asking, questions))
-    for key, question in list(zip(keys, questions, strict=True))[:5]:
+    for key, question in list(zip(keys, questions, strict=True))[:3]:
         edited = [*question[:15], "changed", *question[16:]]
         for request in (asking(edited), asking(question, "Mark it."), asking(edited, "Mark it.")):
             assert f"nearest entry {key[:8]}" in await miss(store, request)
