@@ -32,6 +32,17 @@ def check_viewer(command, folder):
             viewer.terminate()
 
 
+def check_missing_extras(command, folder):
+    for extra, *words in (
+        ("proxy", "run", "--", sys.executable, "-c", ""),
+        ("proxy", "serve"),
+        ("view", "view", "--no-open"),
+        ("redis", "stats", "--store", "redis://127.0.0.1:1"),
+    ):
+        done = subprocess.run([command, *words], cwd=folder, capture_output=True, text=True)
+        assert done.returncode == 1 and f"needs the {extra!r} extra" in done.stderr, done
+
+
 def check(source, python, extras):
     with tempfile.TemporaryDirectory() as folder, Loopback(default=recorded) as server:
         venv = Path(folder, "venv")
@@ -65,6 +76,8 @@ def check(source, python, extras):
                 run(*program)
                 assert before < paid == len(server.requests), program
             check_viewer([command, "view", "last", "--no-open"], folder)
+        else:
+            check_missing_extras(command, folder)
         version = run(interpreter, "--version").strip()
         print(f"{source}, {version}, {extras or 'no extras'}: works")
 
