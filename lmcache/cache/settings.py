@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationError
 
+from lmcache.cache.limits import MAX_TTL
 from lmcache.cache.masks.choice import NO_MASKS, Masks
 from lmcache.cache.policy import CACHE_ONLY, NEVER, READ_WRITE, LmCachePolicy
 from lmcache.lm.value import Value
@@ -58,7 +59,9 @@ class _Layer(Value):
     enabled: bool | None = None
     ttl_days: (
         Literal["never"]
-        | Annotated[float, Field(ge=0, le=1e6, allow_inf_nan=False), BeforeValidator(_not_a_flag)]
+        | Annotated[
+            float, Field(ge=0, le=MAX_TTL.days, allow_inf_nan=False), BeforeValidator(_not_a_flag)
+        ]
         | None
     ) = None
     cache_paths: Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)] | None = None
