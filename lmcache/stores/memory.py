@@ -1,6 +1,5 @@
 """A store in this process's memory."""
 
-import sys
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -14,7 +13,6 @@ from lmcache.cache.backend.totals import NO_HIT
 from lmcache.cache.entry import LmCacheEntry, check_entry_size, dump_entry, with_fields
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.lm.frozen import freeze
-from lmcache.lm.value import Value
 from lmcache.stores.backend import Retention, StoreBackend
 from lmcache.stores.base import BaseStore
 from lmcache.stores.catalog import StoreCatalog
@@ -25,12 +23,14 @@ from lmcache.support.workers import WorkerQueue
 T = TypeVar("T")
 
 # What an entry takes beyond its answer and its request, as tracemalloc measures it.
-_ENTRY_BYTES = 2800
+_ENTRY_BYTES = 350
 
 
 @dataclass(slots=True)
 class _Slot:
-    entry: LmCacheEntry  # Without its request, which takes far less room as JSON.
+    """An entry as JSON: as objects, a full store would hold up each full garbage collection."""
+
+    body: bytes
     request: bytes | None
     size: int
     hits: int = 0
@@ -83,12 +83,10 @@ class MemoryBackend(StoreBackend):
                 return None
             if not full:
                 self.slots.move_to_end(key)
-        if slot.entry.key != key:
-            raise self.damaged(key, f"it is the entry of key {slot.entry.key[:8]}")
-        if not full:
-            return slot.entry
-        request = slot.request and freeze(jsontext.load(slot.request))
-        return with_fields(slot.entry, request=request)
+        entry = self._parse(key, slot.body)
+        if full and slot.request:
+            return with_fields(entry, request=freeze(jsontext.load(slot.request)))
+        return entry
 
     def save(self, key: LmCacheKey, entry: LmCacheEntry, replace: bool) -> Written:
         slot = _to_slot(entry)
@@ -98,7 +96,7 @@ class MemoryBackend(StoreBackend):
             if winner := self._winner(lambda: self.load(key, False), replace):
                 return Written(winner)
             self.remove([key])
-            self.slots[key] = slot
+            self.slots[str(key)] = slot
             self._size += slot.size
             count = len(self.slots)
             while self.retention.max_bytes is not None and self._size > self.retention.max_bytes:
@@ -156,19 +154,7 @@ class MemoryCatalog(StoreCatalog):
 
 def _to_slot(entry: LmCacheEntry) -> _Slot:
     request = None if entry.request is None else jsontext.dump(entry.request)
-    # An entry is held to the limits of the other stores, so that it can be copied to them.
-    check_entry_size(len(dump_entry(entry, request=False)) + len(request or b""))
-    size = _ENTRY_BYTES + _memory_of(entry.response) + len(request or b"")
-    return _Slot(with_fields(entry, request=None), request, size)
-
-
-def _memory_of(value: object) -> int:
-    """Log-probabilities, or text with one emoji, take four to six times their length as JSON."""
-    if isinstance(value, Value):
-        return _memory_of(value.__dict__) + sys.getsizeof(value.__pydantic_fields_set__) + 80
-    if isinstance(value, dict):
-        return sys.getsizeof(value) + sum(map(_memory_of, value.values()))
-    if isinstance(value, list | tuple):
-        return sys.getsizeof(value) + sum(map(_memory_of, value))
-    is_shared = value is None or (isinstance(value, int) and 0 <= value <= 256)
-    return 0 if is_shared else sys.getsizeof(value)
+    body = dump_entry(entry, request=False)
+    size = len(body) + len(request or b"")
+    check_entry_size(size)  # As in the other stores, so that it can be copied to them.
+    return _Slot(body, request, _ENTRY_BYTES + size)

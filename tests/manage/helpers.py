@@ -62,7 +62,7 @@ def damage(store, key):
     elif isinstance(store, SqliteLmCache):
         sql(store, "UPDATE entries SET body = substr(body, 1, 100) WHERE key = ?", str(key))
     elif isinstance(store, InMemoryLmCache):
-        store._backend.slots[key].entry = aged("another")
+        store._backend.slots[key].body = store._backend.slots[key].body[:100]
     elif is_redis(store):
         name, send = store._backend._name(key), store._backend.link.command
         send("SET", name, send("GETRANGE", name, 0, 60))

@@ -1,4 +1,6 @@
+import gc
 import os
+import tracemalloc
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -44,6 +46,23 @@ async def test_memory_drops_the_least_recently_used():
     for letter in "abcad":
         await lm.complete(ask(letter * 100_000))
     assert set(await keys_of(lm.store)) == {lm.key_for(ask(each * 100_000)) for each in "acd"}
+
+
+async def test_memory_counts_what_it_takes_and_leaves_the_collector_little_to_walk():
+    store = InMemoryLmCache(max_bytes=500_000)
+    await put(store, aged("first"))
+    gc.collect()
+    objects = len(gc.get_objects())
+    tracemalloc.start()
+    try:
+        for number in range(500):
+            await put(store, aged(str(number), "\N{THINKING FACE} word" * 100))
+        gc.collect()
+        taken = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert len(gc.get_objects()) - objects < 2 * len(await keys_of(store))
+    assert 400_000 < taken < 600_000
 
 
 @pytest.mark.parametrize("name", LOCAL[1:])
