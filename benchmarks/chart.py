@@ -1,12 +1,14 @@
-"""The chart in docs/performance.md."""
+"""The chart in docs/performance.md: `chart.py HITS_AS_JSON FILE`."""
 
+import json
+import sys
 from pathlib import Path
+
+import matplotlib.pyplot as plt
 
 
 def draw(hits: dict[str, dict[str, float]], path: Path) -> None:
     """`hits` has the microseconds of each contender, for each size of request."""
-    import matplotlib.pyplot as plt
-
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "lmcache", "font.family": "sans-serif"}
     figure, panels = plt.subplots(1, len(hits), figsize=(9, 2.6), sharey=True, layout="tight")
     for panel, (size, times) in zip(panels, hits.items(), strict=True):
@@ -18,3 +20,7 @@ def draw(hits: dict[str, dict[str, float]], path: Path) -> None:
         panel.spines[["top", "right", "bottom"]].set_visible(False)
     panels[0].invert_yaxis()
     figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+if __name__ == "__main__":
+    draw(json.loads(sys.argv[1]), Path(sys.argv[2]))

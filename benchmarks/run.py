@@ -15,7 +15,6 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from chart import draw
 from turns import take_turns
 from workload import SIZES
 
@@ -98,7 +97,9 @@ def calls(options: argparse.Namespace) -> None:
     )
     if options.chart:
         shown = ["lmcache SQLite", "lmcache JSON", *PEERS[1:]]
-        draw({s: {name: usual["hit", name, s] for name in shown} for s in SIZES}, options.chart)
+        hits = {size: {name: usual["hit", name, size] for name in shown} for size in SIZES}
+        # Not in this process, whose peak memory each later child would report as its own.
+        subprocess.check_call([sys.executable, HERE / "chart.py", json.dumps(hits), options.chart])
 
 
 def one_round(size: str) -> Iterator[tuple[str, str, float]]:
@@ -183,7 +184,7 @@ def imports(options: argparse.Namespace) -> None:
 
 
 def proxy(options: argparse.Namespace) -> None:
-    print(json.dumps(measured("proxy.py"), indent=2), flush=True)
+    print(json.dumps(median_run("proxy.py", options), indent=2), flush=True)
 
 
 def replay(options: argparse.Namespace) -> None:
@@ -191,7 +192,7 @@ def replay(options: argparse.Namespace) -> None:
 
 
 def masks(options: argparse.Namespace) -> None:
-    print(json.dumps(measured("masks.py"), indent=2), flush=True)
+    print(json.dumps(median_run("masks.py", options), indent=2), flush=True)
 
 
 def runs(options: argparse.Namespace) -> None:
@@ -199,7 +200,7 @@ def runs(options: argparse.Namespace) -> None:
 
 
 def hooks(options: argparse.Namespace) -> None:
-    print(json.dumps(measured("hooks.py"), indent=2), flush=True)
+    print(json.dumps(median_run("hooks.py", options), indent=2), flush=True)
 
 
 def management(options: argparse.Namespace) -> None:
@@ -212,6 +213,17 @@ def view(options: argparse.Namespace) -> None:
 
 def median_of(rounds: list[dict[str, float]], name: str) -> float:
     return statistics.median(each[name] for each in rounds)
+
+
+def median_run(script: str, options: argparse.Namespace) -> Any:
+    """What the script prints, with each figure the median of its rounds."""
+
+    def medians(rounds: list[Any]) -> Any:
+        if isinstance(rounds[0], dict):
+            return {name: medians([each[name] for each in rounds]) for name in rounds[0]}
+        return statistics.median(rounds)
+
+    return medians([measured(script) for _ in range(options.rounds)])
 
 
 PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
