@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from functools import partial
-from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 from lmcache.support.process import LOCK, on_fork, process_id
@@ -19,39 +18,47 @@ _TURN_SECONDS = 0.001
 
 
 class _Pool:
+    """Each thread sleeps on a lock of its own.
+
+    A shared `SimpleQueue` would leak threads: its `get` can wait for ever if another thread takes
+    the item just as the timeout ends.
+    """
+
     def __init__(self) -> None:
         self._reset()
         on_fork(in_child=self._reset)
 
     def _reset(self) -> None:
-        self._work: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._idle = 0
+        self._work: deque[Callable[[], None]] = deque()
+        self._idle: dict[threading.Lock, None] = {}  # The last to finish is the first to be woken.
 
     def start(self, work: Callable[[], None]) -> bool:
         """False if the interpreter is exiting, and starts no more threads."""
         with LOCK:
-            has_thread = self._idle > 0
-            self._idle -= has_thread
-        if not has_thread:
+            alarm = self._idle.popitem()[0] if self._idle else None
+        if alarm is None:
+            (alarm := threading.Lock()).acquire()
             try:
-                threading.Thread(target=self._serve, name="lmcache-worker", daemon=True).start()
+                threading.Thread(
+                    target=self._serve, args=[alarm], name="lmcache-worker", daemon=True
+                ).start()
             except RuntimeError:
                 return False
-        self._work.put(work)
+        self._work.append(work)
+        alarm.release()
         return True
 
-    def _serve(self) -> None:
+    def _serve(self, alarm: threading.Lock) -> None:
         while True:
-            try:
-                self._work.get(timeout=_IDLE_SECONDS)()
-            except Empty:
+            if alarm.acquire(timeout=_IDLE_SECONDS):
+                self._work.popleft()()
                 with LOCK:
-                    if self._idle:
-                        self._idle -= 1
-                        return
+                    self._idle[alarm] = None
             else:
                 with LOCK:
-                    self._idle += 1
+                    if alarm in self._idle:  # If not, its work is on the way.
+                        del self._idle[alarm]
+                        return
 
 
 start_thread = _Pool().start

@@ -63,6 +63,18 @@ def test_successive_loops_threads_and_forgotten_stores_leak_no_thread_or_file(lo
     start(use_in_every_way, location).result()
 
 
+def work_as_threads_give_up(parent):
+    workers._IDLE_SECONDS = 1e-6
+    for _ in range(10):
+        jobs = [workers.in_thread(str, number) for number in range(20)]
+        assert [job.result() for job in jobs] == list(map(str, range(20)))
+        settle()
+
+
+def test_work_that_comes_as_a_threads_wait_ends_is_done_and_leaves_no_thread(start):
+    start(work_as_threads_give_up).result()
+
+
 def answer_in_child(parent, lm, prompt):
     answers = asyncio.run(answers_to(lm, ["before", prompt]))
     assert lm.complete_sync(ask(f"{prompt} sync")).cache.reason is None
