@@ -1,6 +1,7 @@
 """One POST in each library. It knows nothing of lmcache, and is also run as a program.
 
-Each gives the status and then the pieces of the body to `got`.
+Each gives the status and then the pieces of the body to `got`. A `timeout` is for reading: an
+async client on a busy machine would miss a short one for connecting.
 """
 
 import asyncio
@@ -23,7 +24,7 @@ def _context(ca, cert):
 
 
 def _httpx(name, url, body, got, ca=None, cert=None, proxy=None, timeout=30):
-    options = {"verify": _context(ca, cert), "proxy": proxy, "timeout": timeout}
+    options = {"verify": _context(ca, cert), "proxy": proxy, "timeout": (30, timeout, 30, 30)}
     client = importlib.import_module(name).Client(**options)
     with client, client.stream("POST", url, content=body, headers=HEADERS) as response:
         got(response.status_code)
@@ -32,7 +33,7 @@ def _httpx(name, url, body, got, ca=None, cert=None, proxy=None, timeout=30):
 
 
 async def _async_httpx(name, url, body, got, ca=None, cert=None, proxy=None, timeout=30):
-    options = {"verify": _context(ca, cert), "proxy": proxy, "timeout": timeout}
+    options = {"verify": _context(ca, cert), "proxy": proxy, "timeout": (30, timeout, 30, 30)}
     client = importlib.import_module(name).AsyncClient(**options)
     async with client, client.stream("POST", url, content=body, headers=HEADERS) as response:
         got(response.status_code)

@@ -96,6 +96,7 @@ def test_a_timeout_is_the_librarys_own(library, server):
     alone = outcome(library, server.url + CHAT, ASKED, timeout=0.05)
     with capture("memory:", "never"):
         assert outcome(library, server.url + CHAT, ASKED, timeout=0.05) is alone
+        assert server.wait_for_requests(2)
         answering.set()
 
 
