@@ -8,6 +8,8 @@ from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+from lmcache.support.process import loading
+
 V = TypeVar("V")
 
 _AS_THEY_ARE = frozenset({str, int, float, bool, type(None)})
@@ -17,6 +19,13 @@ class Value(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", defer_build=True, ser_json_inf_nan="constants"
     )
+
+    @classmethod
+    def model_rebuild(cls, *, _parent_namespace_depth: int = 2, **options: Any) -> bool | None:
+        """pydantic calls it at first use, and builds under one lock for the whole process."""
+        depth = _parent_namespace_depth and _parent_namespace_depth + 1  # With this frame.
+        with loading():
+            return super().model_rebuild(_parent_namespace_depth=depth, **options)
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A copy with some fields changed. Unlike pydantic's own, it validates the changes."""

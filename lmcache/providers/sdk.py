@@ -3,7 +3,9 @@
 import importlib
 import inspect
 import os
+import platform
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,6 +95,9 @@ class ClientFactory:
         except ImportError:
             raise missing_extra(self._sdk.name, f"a live call to {self._sdk.name}") from None
         listing_of(self._sdk.name, "", "")  # Loads the price list off the event loop.
+        if self._sdk.name == "openai":  # Its first request would, under a lock that a fork copies.
+            with suppress(Exception):
+                platform.platform()
         if self._given is None:
             return self._own_client(module)
         if self._has_sdks_pool():

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import cached_property
 from math import inf
 
 from lmcache.cache.backend import backend_of, catalog_of
@@ -14,6 +13,7 @@ from lmcache.cache.keys.key import LmCacheKey
 from lmcache.cache.store import LmCacheStore
 from lmcache.runs.folder import last_uses
 from lmcache.runs.kept import as_kept, kept_store
+from lmcache.support.memo import cached_property
 from lmcache.support.process import LOCK, process_id
 from lmcache.support.waiting import promise, result_of, run_blocking, wait
 from lmcache.support.workers import WorkerQueue, in_thread

@@ -6,7 +6,6 @@ own keys do and end with which answer they are.
 
 from collections.abc import AsyncIterator, Iterable, Sequence
 from datetime import datetime
-from functools import cached_property
 from pathlib import Path
 
 from blake3 import blake3
@@ -21,6 +20,7 @@ from lmcache.stores.base import BaseStore
 from lmcache.stores.disk import WORKSPACE_FOLDER, repo_root
 from lmcache.stores.exported import ExportedLmCache
 from lmcache.stores.sqlite.store import FILE_NAME, SqliteLmCache
+from lmcache.support.memo import cached_property
 
 _SHARED_DIGITS = 48
 _MAX_BYTES = 2**30

@@ -1,7 +1,6 @@
 """A replay: each call gets the very answer or failure that it had."""
 
 from collections.abc import AsyncIterator, Sequence
-from functools import cached_property
 
 from lmcache.cache.backend import backend_of, catalog_of
 from lmcache.cache.engine.events import CallEvent
@@ -18,6 +17,7 @@ from lmcache.runs.failures import failure_from
 from lmcache.runs.kept import Answers, answer_id
 from lmcache.runs.reading import RunSummary
 from lmcache.runs.record import CANCELLED, RecordedCall
+from lmcache.support.memo import cached_property
 from lmcache.support.text import printable
 from lmcache.support.waiting import sleep
 

@@ -1,7 +1,6 @@
 """An export, opened as a store that can only be read. See specs/export.md."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from pathlib import Path
 from typing import NoReturn
 
@@ -13,6 +12,7 @@ from lmcache.stores.backend import Retention, StoreBackend
 from lmcache.stores.base import BaseStore
 from lmcache.stores.catalog import StoreCatalog
 from lmcache.stores.export_lines import classify
+from lmcache.support.memo import cached_property
 
 
 class ExportedLmCache(BaseStore):

@@ -4,6 +4,7 @@ A connection belongs to the loop that opened it, and processes that shared one w
 """
 
 import asyncio
+import codecs
 import sys
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable
@@ -11,7 +12,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-from lmcache.support.process import LOCK, process_id
+from lmcache.support.process import LOCK, loading, process_id
 from lmcache.support.tasks import start_on
 from lmcache.support.waiting import current_loop, host, is_stalled, result_of, wait
 from lmcache.support.workers import in_thread
@@ -38,7 +39,7 @@ class SharedClient(Generic[C]):
         with LOCK:
             self._calls += 1
             # In a thread: importing an SDK and loading certificates take up to seconds.
-            building = self._building = self._building or in_thread(self._build)
+            building = self._building = self._building or in_thread(_built, self._build)
         try:
             client = await result_of(building)
         except BaseException as error:
@@ -51,6 +52,7 @@ class SharedClient(Generic[C]):
             self._closer = _close_with_loop(self._close, client)
             await anext(self._closer)
             weakref.finalize(self, _linger, self.loop, self._closer)
+            _load_async_sockets()
         return client
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -70,6 +72,20 @@ class SharedClient(Generic[C]):
             await closer.aclose()
         elif built and built.done() and not built.exception():
             await self._close(built.result())
+
+
+@loading()
+def _built(build: Callable[[], C]) -> C:
+    codecs.lookup("idna")  # Or the first connection would import it.
+    return build()
+
+
+@loading()
+def _load_async_sockets() -> None:
+    """What an async client would import in the middle of its first request."""
+    import anyio
+
+    _ = anyio.current_time(), anyio.connect_tcp
 
 
 async def _close_with_loop(close: Close[C], client: C) -> AsyncGenerator[None, None]:

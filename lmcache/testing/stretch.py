@@ -1,7 +1,6 @@
 """A stretch of a pytest run within which repeats are counted, and the engines of its calls."""
 
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -15,6 +14,7 @@ from lmcache.cache.masks.earlier import EarlierEntries
 from lmcache.cache.outcome import CacheStatus
 from lmcache.cache.policy import CACHE_ONLY, NEVER, READ_WRITE, REFRESH
 from lmcache.cache.settings import Settings
+from lmcache.support.memo import cached_property
 from lmcache.testing.fixture import LmCacheFixture, with_more
 from lmcache.testing.recordings import Recordings
 from lmcache.testing.tally import Keys

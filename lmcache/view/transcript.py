@@ -3,10 +3,10 @@
 import json
 import re
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from lmcache.cache.entry import LmCacheEntry
 from lmcache.manage import readable
+from lmcache.support.memo import cached_property
 from lmcache.wire.conversation import Part
 from lmcache.wire.fields import read_object
 

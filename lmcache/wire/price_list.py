@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from lmcache.lm.response import TokenUsage
+from lmcache.support.process import loading
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider, UsageExtractor
@@ -32,6 +33,7 @@ class Listing:
     model: "ModelInfo"
     extractors: tuple["UsageExtractor", ...]
 
+    @loading()
     def units_in(self, raw_usage: Mapping[str, Any], usage: TokenUsage) -> Units:
         """What the list's own extractors find: audio, images, cache lifetimes, searches.
 
@@ -47,6 +49,7 @@ class Listing:
                 found.append(vars(extractor.extract(reply)[1]))
         return max(found, key=lambda u: (u.get("input_tokens") == usage.input_tokens, len(u)))
 
+    @loading()
     def usd(
         self, usage: TokenUsage, units: Units | None = None, tier: Mapping[str, str] | None = None
     ) -> Decimal | None:
@@ -66,6 +69,7 @@ class Listing:
             return self.usd(usage, None, tier) if units else None
 
 
+@loading()
 def listing_of(provider: str, fingerprint: str, model: str) -> Listing | None:
     """Looks at the host in `fingerprint`. An unlisted host is taken for a gateway to `provider`.
 

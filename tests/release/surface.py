@@ -15,6 +15,7 @@ PROTOCOL_METHODS = {"__add__", "__aenter__", "__call__", "__enter__", "__getitem
 # Users are handed these and never make one, so their constructors may change.
 MADE_BY_LMCACHE = ("lmcache.manage.", "lmcache.Report", "lmcache.RoleLm", "lmcache.RoleReport")
 MADE_BY_LMCACHE += ("lmcache.testing.LmCacheFixture",)
+PYDANTICS_OWN = ("model_copy", "model_rebuild")
 
 
 def signature(function):
@@ -51,7 +52,7 @@ def class_lines(path, kind):
     for name, member in sorted(members.items()):
         member = getattr(member, "__func__", member)
         is_constructor = name == "__init__" and is_ours(member)
-        if name == "model_copy" or (is_constructor and path.startswith(MADE_BY_LMCACHE)):
+        if name in PYDANTICS_OWN or (is_constructor and path.startswith(MADE_BY_LMCACHE)):
             continue
         if name.startswith(("_", "test_")) and not (is_constructor or name in PROTOCOL_METHODS):
             continue

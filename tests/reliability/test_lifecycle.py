@@ -84,7 +84,8 @@ def answer_in_child(parent, lm, prompt):
 
 def fork_while_busy(parent, location):
     lm, is_over = billed_lm(location), threading.Event()
-    before = lm.complete_sync(ask("before")).value.text
+    # Not `complete_sync`: asyncio sets itself up under a lock that the first child could inherit.
+    (before,) = asyncio.run(answers_to(lm, ["before"]))
 
     def keep_busy():
         for number in itertools.takewhile(lambda _: not is_over.is_set(), itertools.count()):

@@ -3,11 +3,11 @@
 import math
 import time
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from lmcache.cache.keys.key import LmCacheKey
 from lmcache.cache.keys.record import Record
+from lmcache.support.memo import cached_property
 
 SHORTLIST = 24
 # Another namespace's entry counts only if it is the same request, and so has the same sketch.

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from lmcache.cache.engine.context import PLAIN, CallContext, OuterCall, call_context
@@ -22,6 +21,7 @@ from lmcache.cache.outcome import CacheStatus
 from lmcache.cache.policy import NEVER, REFRESH, LmCachePolicy
 from lmcache.lm.cost import Cost
 from lmcache.lm.remote import Dispatch
+from lmcache.support.memo import cached_property
 from lmcache.support.process import LOCK
 
 logger = logging.getLogger("lmcache")

@@ -7,7 +7,6 @@ The first item stands for them all in a run's order.
 
 from collections import deque
 from collections.abc import Awaitable, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 from lmcache.cache.engine import writing
@@ -16,6 +15,7 @@ from lmcache.cache.engine.question import Question, Reply
 from lmcache.cache.entry import Answer, LmCacheEntry
 from lmcache.cache.merging.lease import Lease
 from lmcache.lm.cost import Cost
+from lmcache.support.memo import cached_property
 from lmcache.support.waiting import pacer
 
 _STEPS_PER_ITEM = 4

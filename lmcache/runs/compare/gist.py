@@ -3,7 +3,6 @@
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -11,6 +10,7 @@ from lmcache.cache.explain.diff import shared_start
 from lmcache.cache.keys.canonical import canonical
 from lmcache.cache.keys.record import Record, fields_of, turns_field
 from lmcache.support import jsontext
+from lmcache.support.memo import cached_property
 from lmcache.wire.marks import unmarked
 
 _WINDOW = 1000

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import islice
 
 from lmcache.cache.explain.diff_text import Difference
@@ -12,6 +11,7 @@ from lmcache.runs.compare.entries import Entries
 from lmcache.runs.compare.gist import difference_between
 from lmcache.runs.compare.result import CallPair, Cause
 from lmcache.runs.record import AFTER_DIGITS, RecordedCall
+from lmcache.support.memo import cached_property
 
 _CAUSES_WITH_A_CURE, _PAIRS_TRIED = 8, 6
 _GONE = "the requests are no longer stored"

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from lmcache.stores.disk import create_private_file, make_store_folder
 from lmcache.stores.json import files
+from lmcache.support.process import loading
 
 _SCRATCH_NAME = r"\.([0-9a-f]{64})\.([0-9a-f]+\.tmp|claim|lock)"
 _ABANDONED_SECONDS = 60
@@ -51,7 +52,8 @@ class Scratch:
     @contextmanager
     def lock(self, key: str) -> Iterator[None]:
         """For replacing a file only if it is still the one that was read, which is rare."""
-        from filelock import SoftFileLock  # Slow to import.
+        with loading():
+            from filelock import SoftFileLock  # Slow to import.
 
         lock = SoftFileLock(self._path(key, "lock"), timeout=_LOCK_SECONDS, poll_interval=0.005)
         try:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import threading
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
@@ -91,3 +93,12 @@ async def _done_with(pool: object, ticket: object) -> None:
         close = _put_off.pop(id(pool), None)
     if close:
         await close()
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_renew_lock)

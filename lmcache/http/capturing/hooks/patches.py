@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import os
 import sys
 
 TYPE_CHECKING = False
@@ -87,6 +88,15 @@ def _hook(name: str, library: ModuleType) -> None:
         for owner, method, original, hook in found:
             _replaced.append((owner, method, original, hook))
             setattr(owner, method, hook)
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = _thread.RLock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 class ImportWatcher:

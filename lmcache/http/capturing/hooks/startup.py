@@ -35,11 +35,22 @@ class _LazyRun:
         return self.opened().refuses_connection(address)
 
 
+def _import_before_a_fork() -> None:
+    """Another thread may be importing these for its first call, and the child would wait for it."""
+    if "threading" in sys.modules:
+        from . import asking, run  # noqa: F401
+
+        if "urllib.request" in sys.modules:
+            from . import http_client  # noqa: F401
+
+
 def start() -> None:
     description = os.environ[environment.RUN]
     run = _LazyRun(description)
     environment.hide()
     patches.add(run)
+    if sys.platform != "win32":
+        os.register_at_fork(before=_import_before_a_fork)
 
     def listen_to_lmcache(*_: object) -> None:
         enclosing = __import__("lmcache.cache.engine.enclosing", fromlist=["listen"])
