@@ -9,6 +9,10 @@ import marshal
 import posix
 import sys
 
+PASSED_ON = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP)
+# The fork may be at work, and be signalled, before its pid is known here.
+_signal.pthread_sigmask(_signal.SIG_BLOCK, PASSED_ON)
+
 server, *arguments = sys.argv[1:]
 connection = _socket.socket(_socket.AF_UNIX)
 connection.connect(b"%b/%b" % (posix.environ[b"LMCACHE_TEST_WARM_SOCKETS"], server.encode()))
@@ -19,8 +23,9 @@ connection.sendall(b"%d\n%b" % (len(request), request))
 
 with open(connection.detach(), "rb") as replies:
     pid = int(replies.readline())
-    for each in (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP):
+    for each in PASSED_ON:
         _signal.signal(each, lambda number, _: posix.kill(pid, number))
+    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, PASSED_ON)
     status = int(replies.readline())
 if status < 0:
     if -status != _signal.SIGKILL:  # It has no handler to reset.
