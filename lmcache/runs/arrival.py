@@ -3,13 +3,10 @@
 import sys
 import threading
 import weakref
-from concurrent.futures import thread
 from contextvars import ContextVar
 from types import FrameType
 
 from lmcache.runs.record import AFTER_DIGITS, RecordedCall
-
-_POOL_FILE = thread.__file__
 
 
 class Arrival:
@@ -47,11 +44,13 @@ remote_worker: ContextVar[str | None] = ContextVar("lmcache_remote_worker", defa
 
 def _pool_job() -> "weakref.ref[object] | None":
     """A pool's thread keeps its context from job to job, and which one gets a job is chance."""
-    if threading.get_ident() == threading.main_thread().ident:
+    # Importing it fails once the main thread has ended.
+    pool = sys.modules.get("concurrent.futures.thread")
+    if pool is None or threading.get_ident() == threading.main_thread().ident:
         return None
     frame: FrameType | None = sys._getframe()
     while frame:
-        if frame.f_code.co_filename == _POOL_FILE and frame.f_code.co_name == "run":
+        if frame.f_code.co_filename == pool.__file__ and frame.f_code.co_name == "run":
             return weakref.ref(frame.f_locals["self"])
         frame = frame.f_back
     return None

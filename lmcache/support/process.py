@@ -1,7 +1,5 @@
 """What one process shares among its threads, kept safe across a fork."""
 
-# Imported while a fork waits for `loading`, it would release a lock that it never took.
-import concurrent.futures.thread  # noqa: F401
 import os
 import threading
 import time

@@ -1,5 +1,6 @@
 """The cache works wherever the SDK alone does."""
 
+import subprocess
 import sys
 
 import pytest
@@ -71,6 +72,21 @@ def test_the_sdks_miss_and_hit_on_any_host(host):
         said = run_python(f"{SDKS}\n    {HOSTS[host]}", server.url, first=first, python=python)
         assert said == f"{2 * sdks} {2 * sdks} miss hit"
         assert len(server.requests) == 2 * sdks + 1
+
+
+def test_lmcache_can_be_first_imported_after_the_main_thread_has_ended():
+    code = """if True:
+        import threading
+        def late():
+            threading.main_thread().join()
+            from lmcache import Role, Runtime
+            from lmcache.testing import ScriptedLm
+            with Runtime({"a": Role(ScriptedLm(["Hi"]), "m")}, store="c.sqlite", name="a") as run:
+                print(run["a"].complete_sync("Hello").value.text)
+        threading.Thread(target=late).start()
+    """
+    done = subprocess.run([*COLD_PYTHON, "-c", code], capture_output=True, text=True)
+    assert done.stdout == "Hi\n", done.stderr
 
 
 def test_a_crowd_of_greenlets_pays_once_for_each_prompt():
