@@ -156,7 +156,7 @@ def scale(options: argparse.Namespace) -> None:
     table(
         ["entries", "hit, µs", "peak memory, MB"],
         (
-            [f"{n:,}", min(read["hit"] for read in each), median_of(each, "memory")]
+            [f"{n:,}", min(read["hit"] for read in each), medians(each)["memory"]]
             for n, each in reads.items()
         ),
     )
@@ -172,14 +172,14 @@ def stall(options: argparse.Namespace) -> None:
                 shutil.rmtree(folder / "run", ignore_errors=True)
                 redis.admin("FLUSHALL")
             worst = max(each["longest"] for each in found)
-            rows.append([name, median_of(found, "p99"), median_of(found, "longest"), worst])
+            rows.append([name, medians(found)["p99"], medians(found)["longest"], worst])
     table(["stall, ms", "99th percentile", "longest", "longest of all rounds"], rows)
 
 
 def imports(options: argparse.Namespace) -> None:
     names = ("lmcache", "floor")
     found = [{name: measured("imports.py", name) for name in names} for _ in range(22)][1:]
-    ours, floor = (median_of(found, name) for name in names)
+    ours, floor = (medians(found)[name] for name in names)
     table(["import, ms", "asyncio and one pydantic model", "ratio"], [[ours, floor, ours / floor]])
 
 
@@ -211,18 +211,14 @@ def view(options: argparse.Namespace) -> None:
     print(json.dumps(measured("view.py"), indent=2), flush=True)
 
 
-def median_of(rounds: list[dict[str, float]], name: str) -> float:
-    return statistics.median(each[name] for each in rounds)
+def medians(rounds: list[Any]) -> Any:
+    """A round, with each figure the median of all."""
+    if isinstance(rounds[0], dict):
+        return {name: medians([each[name] for each in rounds]) for name in rounds[0]}
+    return statistics.median(rounds)
 
 
 def median_run(script: str, options: argparse.Namespace) -> Any:
-    """What the script prints, with each figure the median of its rounds."""
-
-    def medians(rounds: list[Any]) -> Any:
-        if isinstance(rounds[0], dict):
-            return {name: medians([each[name] for each in rounds]) for name in rounds[0]}
-        return statistics.median(rounds)
-
     return medians([measured(script) for _ in range(options.rounds)])
 
 
