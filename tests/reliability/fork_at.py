@@ -10,6 +10,7 @@ import os
 import sys
 import threading
 import time
+import warnings
 
 kind, url, place = sys.argv[1:]
 reached, forking = threading.Event(), threading.Event()
@@ -73,6 +74,7 @@ def linger_at_the_place(frame, event, _):
         time.sleep(0.1)  # A fork that does not wait is over by then.
 
 
+warnings.simplefilter("ignore", DeprecationWarning)  # Newer Pythons warn of this very fork.
 faulthandler.dump_traceback_later(45, exit=True)
 call = globals()[kind]()
 threading.settrace(linger_at_the_place)
