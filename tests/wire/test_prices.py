@@ -1,10 +1,8 @@
 """One reply has one price, from all that it says. Most replies have 1,000 and 100 tokens."""
 
-from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
-from genai_prices import Usage, calc_price
 
 from lmcache import Budget
 from lmcache.providers import Price
@@ -181,22 +179,13 @@ async def test_a_total_outweighs_an_estimate_of_the_reasoning():
     assert await chat("gpt-4o", usage=usage).spent() == (1000, 100, Decimal("0.0035"))
 
 
-def todays_listed_prices(provider, model):
-    """For a price that differs by the hour, and from one release of genai-prices to the next."""
-    usage, hours = Usage(input_tokens=1000, output_tokens=100), range(24)
-    return {
-        calc_price(usage, model, provider_id=provider, genai_request_timestamp=at).total_price
-        for at in (datetime.now(UTC).replace(hour=hour) for hour in hours)
-    }
-
-
 @cases(
     {
         "Groq": (chat("llama-3.3-70b-versatile", root=GROQ), {"0.000669"}),
         "Mistral": (chat("mistral-large-latest", root=MISTRAL), {"0.0026"}),
         "DeepSeek, by the hour": (
             chat("deepseek-chat", root="https://api.deepseek.com"),
-            todays_listed_prices("deepseek", "deepseek-chat"),
+            {"0.00038", "0.00019"},
         ),
         "OpenRouter": (chat("new/model", root=OPENROUTER, usage={"cost": 0.1}), {"0.1"}),
         "OpenRouter with the user's upstream key": (
