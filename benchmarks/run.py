@@ -171,15 +171,15 @@ def stall(options: argparse.Namespace) -> None:
                 found.append(measured("stall.py", name if ":" in name else folder / "run" / name))
                 shutil.rmtree(folder / "run", ignore_errors=True)
                 redis.admin("FLUSHALL")
-            worst = max(each["longest"] for each in found)
-            rows.append([name, medians(found)["p99"], medians(found)["longest"], worst])
+            median, worst = medians(found), max(each["longest"] for each in found)
+            rows.append([name, median["p99"], median["longest"], worst])
     table(["stall, ms", "99th percentile", "longest", "longest of all rounds"], rows)
 
 
 def imports(options: argparse.Namespace) -> None:
     names = ("lmcache", "floor")
     found = [{name: measured("imports.py", name) for name in names} for _ in range(22)][1:]
-    ours, floor = (medians(found)[name] for name in names)
+    ours, floor = medians(found).values()
     table(["import, ms", "asyncio and one pydantic model", "ratio"], [[ours, floor, ours / floor]])
 
 
