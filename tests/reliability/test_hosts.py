@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.helpers import run_python
+from tests.helpers import PATIENCE, run_python
 from tests.http.helpers import any_api
 from tests.loopback import Loopback
 from tests.warm import COLD_PYTHON, WARM_PYTHON_WITH_SDKS
@@ -85,7 +85,8 @@ def test_lmcache_can_be_first_imported_after_the_main_thread_has_ended():
                 print(run["a"].complete_sync("Hello").value.text)
         threading.Thread(target=late).start()
     """
-    done = subprocess.run([*COLD_PYTHON, "-c", code], capture_output=True, text=True)
+    command = [*COLD_PYTHON, "-c", code]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
     assert done.stdout == "Hi\n", done.stderr
 
 
